@@ -1,0 +1,80 @@
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Trying again may work: a lost connection, a timeout, throttling, a full disk.
+    Transient,
+    /// The same request would fail again.
+    Permanent,
+}
+
+/// Why a provider could not do something. Its text names the cause, the place and the remedy.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    retry_after: Option<Duration>,
+    reply: Option<(u16, Bytes)>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self(Box::new(Details { kind, message: message.to_string(), retry_after: None, reply: None }))
+    }
+
+    pub fn transient(message: impl Display) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn permanent(message: impl Display) -> Self {
+        Self::new(ErrorKind::Permanent, message)
+    }
+
+    /// Appends `cause` and its own causes, where client libraries keep the useful part.
+    pub fn because(mut self, cause: &dyn std::error::Error) -> Self {
+        for cause in std::iter::successors(Some(cause), |cause| cause.source()) {
+            let text = cause.to_string();
+            if !self.0.message.contains(&text) {
+                self.0.message = format!("{}: {text}", self.0.message);
+            }
+        }
+        self
+    }
+
+    pub fn with_retry_after(mut self, delay: Option<Duration>) -> Self {
+        self.0.retry_after = delay;
+        self
+    }
+
+    /// Keeps what the destination answered, for `Error.status` and `Error.body`.
+    pub fn with_reply(mut self, status: u16, body: Bytes) -> Self {
+        self.0.reply = Some((status, body));
+        self
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.0.kind == ErrorKind::Transient
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    pub fn reply(&self) -> Option<&(u16, Bytes)> {
+        self.0.reply.as_ref()
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

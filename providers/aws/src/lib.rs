@@ -1,0 +1,3 @@
+//! SQS and Kinesis inputs and outputs for pipe.
+
+pub fn register(_registry: &mut pipe_api::Registry) {}

@@ -1,0 +1,3 @@
+//! Google Pub/Sub input and output for pipe.
+
+pub fn register(_registry: &mut pipe_api::Registry) {}

@@ -1,0 +1,3 @@
+//! Redis dedupe store for pipe.
+
+pub fn register(_registry: &mut pipe_api::Registry) {}

@@ -1,0 +1,1 @@
+//! The durable queue behind an HTTP input of pipe.

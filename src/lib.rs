@@ -1,0 +1,1 @@
+//! A message gateway that connects webhooks, brokers and files and loses nothing.

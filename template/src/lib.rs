@@ -1,0 +1,1 @@
+//! Templates, conditions and lazy JSON for pipe.

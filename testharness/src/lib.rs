@@ -1,0 +1,1 @@
+//! Real servers, the conformance suite, fault runs and the benchmark of pipe.
