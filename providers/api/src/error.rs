@@ -21,11 +21,12 @@ struct Details {
     message: String,
     retry_after: Option<Duration>,
     reply: Option<(u16, Bytes)>,
+    is_fatal: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Box::new(Details { kind, message: message.to_string(), retry_after: None, reply: None }))
+        Self(Box::new(Details { kind, message: message.to_string(), retry_after: None, reply: None, is_fatal: false }))
     }
 
     pub fn transient(message: impl Display) -> Self {
@@ -34,6 +35,13 @@ impl Error {
 
     pub fn permanent(message: impl Display) -> Self {
         Self::new(ErrorKind::Permanent, message)
+    }
+
+    /// A permanent error of an output that can never take a message again. The run stops and fails.
+    pub fn fatal(message: impl Display) -> Self {
+        let mut error = Self::permanent(message);
+        error.0.is_fatal = true;
+        error
     }
 
     /// Appends `cause` and its own causes, where client libraries keep the useful part.
@@ -60,6 +68,10 @@ impl Error {
 
     pub fn is_transient(&self) -> bool {
         self.0.kind == ErrorKind::Transient
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        self.0.is_fatal
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
