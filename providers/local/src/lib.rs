@@ -1,3 +1,18 @@
-//! Files, standard streams, timer and discard for pipe.
+//! Files, standard streams, timer and discard.
 
-pub fn register(_registry: &mut pipe_api::Registry) {}
+mod discard;
+mod line_reader;
+mod line_writer;
+mod stdin;
+mod stdout;
+mod timer;
+
+pub use line_reader::{Line, lines};
+pub use line_writer::write_line;
+
+pub fn register(registry: &mut pipe_api::Registry) {
+    registry.input("stdin", |_| stdin::StdinSpec);
+    registry.input("timer", timer::TimerSpec::configure);
+    registry.output("stdout", stdout::Stdout::configure);
+    registry.output("discard", |_| discard::Discard);
+}
