@@ -91,7 +91,10 @@ impl Tls {
     }
 
     pub fn client_config(&self) -> Result<ClientConfig, Error> {
-        let builder = ClientConfig::builder().with_root_certificates(self.roots()?);
+        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Error::permanent("cannot set up TLS").because(&error))?
+            .with_root_certificates(self.roots()?);
         match &self.identity {
             Some((chain, key)) => {
                 builder.with_client_auth_cert(certificates(chain)?, private_key(key)?).map_err(|error| {

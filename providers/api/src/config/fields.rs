@@ -309,7 +309,7 @@ impl<'a> Fields<'a> {
     }
 
     fn refuse_repeats(&mut self, name: &'static str) {
-        for repeat in self.nested(name).skip(1) {
+        for repeat in self.nested(name).skip(1).collect::<Vec<_>>() {
             self.report(Diagnostic::error(repeat.header(), format!("`{name}` may appear only once here")));
         }
     }
