@@ -1,0 +1,188 @@
+//! The spool by itself, as the engine calls it.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::future::try_join_all;
+use pipe_api::{Context, Error, Host, Input, Message, Meta, Monitor, Origin, Room, Settlement, Verdict};
+use pipe_spool::{Spool, unread};
+
+const ROOM: Room = Room { count: 1000, bytes: 64 << 20 };
+
+struct DataDir(PathBuf);
+
+impl Host for DataDir {
+    fn data_dir(&self) -> Result<PathBuf, Error> {
+        Ok(self.0.clone())
+    }
+
+    fn listen_address(&self) -> IpAddr {
+        [127, 0, 0, 1].into()
+    }
+}
+
+impl Monitor for DataDir {
+    fn connected(&self) {}
+    fn disconnected(&self, _: &str) {}
+    fn lag(&self, _: u64) {}
+    fn lag_time(&self, _: Duration) {}
+    fn dropped(&self, _: u64) {}
+    fn refused(&self, _: u16) {}
+}
+
+async fn open(data_dir: &Path) -> Result<Arc<Spool>, Error> {
+    let host = Arc::new(DataDir(data_dir.into()));
+    let (name, monitor) = ("hooks".into(), host.clone());
+    let context =
+        Context { name, window: ROOM, ordered: false, timeout: Duration::ZERO, concurrency: 1, host, monitor };
+    Spool::open(&context, 1 << 30).await
+}
+
+async fn append(spool: &Spool, numbers: std::ops::Range<usize>, size: usize) {
+    let messages: Vec<_> = numbers.map(|number| Message::new(vec![b'x'; size], number.to_string())).collect();
+    try_join_all(messages.iter().map(|message| spool.append(message))).await.unwrap();
+}
+
+async fn read(reader: &dyn Input, count: usize) -> Vec<Message> {
+    let mut messages = Vec::new();
+    while messages.len() < count {
+        messages.extend(reader.read(ROOM).await.unwrap().unwrap());
+    }
+    messages
+}
+
+async fn acknowledge(reader: &dyn Input, messages: &[Message]) {
+    let settle = |message: &Message| Settlement { receipt: message.origin.clone(), verdict: Verdict::Ack(None) };
+    reader.settle(&messages.iter().map(settle).collect::<Vec<_>>()).await.unwrap();
+}
+
+fn ids(messages: &[Message]) -> Vec<String> {
+    messages.iter().map(|message| message.origin.id()).collect()
+}
+
+fn disk_use(data_dir: &Path) -> u64 {
+    let files = std::fs::read_dir(data_dir.join("spool/hooks")).unwrap();
+    files.filter_map(|file| file.ok()?.metadata().ok()).map(|file| file.len()).sum()
+}
+
+struct Caller;
+
+impl Origin for Caller {
+    fn id(&self) -> String {
+        "first".into()
+    }
+
+    fn meta(&self) -> Meta {
+        Meta::from_iter([("path".into(), "/hooks".into())])
+    }
+}
+
+fn sample() -> Message {
+    let mut message = Message::new(&b"\xff\x00body"[..], Caller);
+    message.key = Some("key".into());
+    message.timestamp = UNIX_EPOCH + Duration::new(1_700_000_000, 5);
+    message.headers.push("X-Event", b"push");
+    message.headers.push_nullable("Null", None);
+    message
+}
+
+async fn assert_holds_the_sample(data_dir: &Path) {
+    let spool = open(data_dir).await.unwrap();
+    let parts = |message: Message| {
+        (message.origin.id(), message.origin.meta(), message.body, message.key, message.headers, message.timestamp)
+    };
+    assert_eq!(spool.size().count, 1);
+    assert_eq!(parts(read(&*spool.reader(), 1).await.remove(0)), parts(sample()));
+}
+
+#[tokio::test]
+async fn a_message_comes_back_whole() {
+    let data = tempfile::tempdir().unwrap();
+    open(data.path()).await.unwrap().append(&sample()).await.unwrap();
+    assert_holds_the_sample(data.path()).await;
+}
+
+fn spool_of(segment: &[u8]) -> (tempfile::TempDir, PathBuf) {
+    let data = tempfile::tempdir().unwrap();
+    let path = data.path().join("spool/hooks/000000000001.redb");
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(&path, segment).unwrap();
+    (data, path)
+}
+
+/// A segment that holds `sample()`. It is never written again: spools like it are on users' disks.
+const VERSION_1: &[u8] = include_bytes!("fixtures/version-1.redb");
+
+#[tokio::test]
+async fn a_spool_of_version_1_opens() {
+    assert_holds_the_sample(spool_of(VERSION_1).0.path()).await;
+}
+
+#[tokio::test]
+async fn a_newer_or_damaged_segment_is_refused_by_name() {
+    let (data, path) = spool_of(VERSION_1);
+    let database = redb::Database::open(&path).unwrap();
+    let transaction = database.begin_write().unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("facts")).unwrap().insert("version", 2).unwrap();
+    transaction.commit().unwrap();
+    drop(database);
+
+    for (data, cause) in [(data, "1.redb has format version 2"), (spool_of(&[7; 9000]).0, "1.redb is damaged")] {
+        let error = open(data.path()).await.err().unwrap();
+        assert!(!error.is_transient() && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_next_reader_gets_what_has_not_settled() {
+    let data = tempfile::tempdir().unwrap();
+    let spool = open(data.path()).await.unwrap();
+    append(&spool, 0..5, 10).await;
+    let reader = spool.reader();
+    let messages = read(&*reader, 5).await;
+    acknowledge(&*reader, &messages[1..3]).await;
+    acknowledge(&*reader, &messages[4..]).await;
+    reader.close().await.unwrap();
+    append(&spool, 5..6, 10).await;
+    assert_eq!(ids(&read(&*spool.reader(), 3).await), ["0", "3", "5"]);
+
+    let size = spool.size();
+    drop((reader, spool));
+    assert_eq!(unread(data.path(), &[]).unwrap(), ["hooks"]);
+    assert!(unread(data.path(), &["hooks"]).unwrap().is_empty());
+    let spool = open(data.path()).await.unwrap();
+    assert_eq!(spool.size(), size);
+    assert_eq!(ids(&read(&*spool.reader(), 3).await), ["0", "3", "5"]);
+}
+
+#[tokio::test]
+async fn disk_is_freed_even_around_a_held_message() {
+    let data = tempfile::tempdir().unwrap();
+    let spool = open(data.path()).await.unwrap();
+    for start in (0..400).step_by(20) {
+        append(&spool, start..start + 20, 200_000).await;
+    }
+    assert!(disk_use(data.path()) > 80_000_000);
+
+    let reader = spool.reader();
+    let mut messages = read(&*reader, 400).await;
+    assert_eq!(ids(&messages), (0..400).map(|number| number.to_string()).collect::<Vec<_>>());
+    let held = messages.remove(100);
+    acknowledge(&*reader, &messages).await;
+    let shrunk = async {
+        while disk_use(data.path()) > 2_000_000 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), shrunk).await.unwrap();
+    assert_eq!(ids(&read(&*spool.reader(), 1).await), ["100"]);
+
+    append(&spool, 400..401, 10).await;
+    let last = read(&*reader, 1).await.remove(0);
+    acknowledge(&*reader, &[held, last]).await;
+    reader.close().await.unwrap();
+    assert_eq!(spool.size(), Room::default());
+    assert!(unread(data.path(), &[]).unwrap().is_empty());
+}
