@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::{
-    Attribute, Block, Decode, Diagnostic, Node, Place, Span, TemplateField, Templated, Text, Value, did_you_mean,
+    Attribute, Block, Decode, Diagnostic, Node, Place, Span, Spanned, TemplateField, Templated, Text, Value, did_you_mean,
 };
 
 /// What decoding has found, over all blocks.
@@ -230,6 +230,11 @@ impl<'a> Fields<'a> {
     /// Whether the block has this field or nested block.
     pub fn has(&self, name: &str) -> bool {
         self.attribute(name).is_some() || self.nested(name).next().is_some()
+    }
+
+    /// The labels of the nested blocks called `name`.
+    pub fn labels_of(&self, name: &str) -> impl Iterator<Item = &'a Spanned<String>> {
+        self.nested(name).flat_map(|block| &block.labels)
     }
 
     /// Hides `secret` wherever the gateway would show it.
