@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"sync"
+
+	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// The real service's limit, which pstest does not apply.
+const maxPublishBytes = 10_000_000
+
+// A fault fails the next Count gRPC publish calls to a topic with Code.
+type fault struct {
+	Code  codes.Code `json:"code"`
+	Count int        `json:"count"`
+}
+
+type faults struct {
+	lock    sync.Mutex
+	byTopic map[string]fault
+}
+
+func newFaults() *faults {
+	return &faults{byTopic: map[string]fault{}}
+}
+
+func (f *faults) set(topic string, planned fault) {
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	f.byTopic[topic] = planned
+}
+
+func (f *faults) refusal(request *pb.PublishRequest) error {
+	if proto.Size(request) > maxPublishBytes {
+		return status.Errorf(codes.InvalidArgument, "the request is over the limit of %d bytes", maxPublishBytes)
+	}
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	planned := f.byTopic[request.Topic]
+	if planned.Count <= 0 {
+		return nil
+	}
+	planned.Count--
+	f.byTopic[request.Topic] = planned
+	return status.Error(planned.Code, "injected failure")
+}
+
+func (f *faults) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	if publish, ok := request.(*pb.PublishRequest); ok {
+		if err := f.refusal(publish); err != nil {
+			return nil, err
+		}
+	}
+	return next(ctx, request)
+}
