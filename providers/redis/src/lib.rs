@@ -1,3 +1,9 @@
-//! Redis dedupe store for pipe.
+//! A dedupe store in Redis, which replicas of pipe share.
 
-pub fn register(_registry: &mut pipe_api::Registry) {}
+mod link;
+mod spec;
+mod store;
+
+pub fn register(registry: &mut pipe_api::Registry) {
+    registry.store("redis", spec::RedisSpec::configure);
+}
