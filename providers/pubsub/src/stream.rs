@@ -1,0 +1,112 @@
+//! The task that keeps a streaming pull going.
+//!
+//! The client renews a message's lease only once it has been taken off the stream, so this takes
+//! messages as they come, whether or not the engine has room for them yet.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use google_cloud_pubsub::client::Subscriber;
+use google_cloud_pubsub::model::Message;
+use google_cloud_pubsub::subscriber::MessageStream;
+use google_cloud_pubsub::subscriber::handler::Handler;
+use pipe_api::{Error, Monitor, Room};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::service::{Endpoint, classify};
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
+/// About what a waiting message takes besides its data.
+const OVERHEAD: usize = 512;
+
+pub struct Pulled {
+    pub message: Message,
+    pub handler: Handler,
+    _share: OwnedSemaphorePermit,
+}
+
+pub struct Puller {
+    pub client: Subscriber,
+    pub endpoint: Endpoint,
+    pub subscription: String,
+    pub ack_deadline: Duration,
+    pub window: Room,
+    pub monitor: Arc<dyn Monitor>,
+    pub sender: mpsc::UnboundedSender<Result<Pulled, Error>>,
+    pub closing: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Puller {
+    pub async fn run(self) {
+        // Pub/Sub keeps to the window by itself. This bounds what waits when an emulator does not.
+        let budget = Arc::new(Semaphore::new(self.budget()));
+        self.closing.run_until_cancelled(self.pull_forever(&budget)).await;
+    }
+
+    fn budget(&self) -> usize {
+        self.window.bytes.min(u32::MAX as usize)
+    }
+
+    async fn pull_forever(&self, budget: &Arc<Semaphore>) {
+        let mut has_worked = false;
+        loop {
+            if let Err(error) = self.pull(budget, &mut has_worked).await {
+                // What was once right is no mistake in the configuration, and may come right again.
+                self.sender.send(Err(if has_worked { Error::transient(error) } else { error })).ok();
+            }
+            sleep(REOPEN_INTERVAL).await;
+            while self.endpoint.probe().await.is_err() {
+                sleep(REOPEN_INTERVAL).await;
+            }
+        }
+    }
+
+    fn subscribe(&self) -> (MessageStream, DropGuard) {
+        let stream = (self.client.subscribe(&self.subscription))
+            .set_max_outstanding_messages(i64::try_from(self.window.count).unwrap_or(i64::MAX))
+            .set_max_outstanding_bytes(i64::try_from(self.window.bytes).unwrap_or(i64::MAX))
+            .set_max_lease_extension(self.ack_deadline)
+            .set_max_lease(Duration::MAX)
+            .build();
+        // A stream outlives its reader until its last acknowledgement is sent, and closing waits for that.
+        let (shutdown, abandoned) = (stream.shutdown_token(), CancellationToken::new());
+        let guard = abandoned.clone().drop_guard();
+        self.tasks.spawn(async move {
+            abandoned.cancelled().await;
+            shutdown.shutdown().await;
+        });
+        (stream, guard)
+    }
+
+    /// Reads one stream until it ends.
+    async fn pull(&self, budget: &Arc<Semaphore>, has_worked: &mut bool) -> Result<(), Error> {
+        let (mut stream, _guard) = self.subscribe();
+        let mut probes = interval_at(Instant::now() + PROBE_INTERVAL, PROBE_INTERVAL);
+        probes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut is_quiet = true;
+        loop {
+            let mut next = std::pin::pin!(stream.next());
+            let received = loop {
+                tokio::select! {
+                    biased;
+                    received = &mut next => break received,
+                    _ = probes.tick() => if std::mem::replace(&mut is_quiet, true) {
+                        self.endpoint.probe().await?;
+                        self.monitor.connected();
+                    },
+                }
+            };
+            let Some(received) = received else { return Ok(()) };
+            let (message, handler) = received.map_err(|error| classify(&error, "subscription"))?;
+            (*has_worked, is_quiet) = (true, false);
+            let size = (message.data.len() + OVERHEAD).min(self.budget()) as u32;
+            let _share = budget.clone().acquire_many_owned(size).await.map_err(Error::transient)?;
+            self.sender.send(Ok(Pulled { message, handler, _share })).ok();
+        }
+    }
+}
