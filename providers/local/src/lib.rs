@@ -8,7 +8,6 @@ mod stdout;
 mod timer;
 
 pub use line_reader::{Line, lines};
-pub use line_writer::write_line;
 
 pub fn register(registry: &mut pipe_api::Registry) {
     registry.input("stdin", |_| stdin::StdinSpec);

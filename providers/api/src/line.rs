@@ -1,0 +1,97 @@
+//! How a message becomes one line, for every output that writes lines.
+
+use serde::de::IgnoredAny;
+
+/// Appends `body` as one line: JSON is compacted, trailing line breaks are dropped, and other text
+/// with a line break inside becomes a JSON string. `is_json` says that it is known to be valid JSON.
+pub fn write_line(out: &mut Vec<u8>, body: &[u8], is_json: bool) {
+    let length = body.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')).map_or(0, |last| last + 1);
+    let body = &body[..length];
+    let gap = find_gap(body);
+    if gap.is_some() && (is_json || serde_json::from_slice::<IgnoredAny>(body).is_ok()) {
+        compact(out, body, gap);
+    } else if is_json || memchr::memchr2(b'\n', b'\r', body).is_none() {
+        out.extend_from_slice(body);
+    } else {
+        let text = serde_json::Value::from(String::from_utf8_lossy(body));
+        out.extend_from_slice(text.to_string().as_bytes());
+    }
+    out.push(b'\n');
+}
+
+/// Copies valid JSON less the white space between its tokens, the first of which is at `gap`.
+fn compact(out: &mut Vec<u8>, mut json: &[u8], mut gap: Option<usize>) {
+    while let Some(at) = gap {
+        out.extend_from_slice(&json[..at]);
+        json = json[at..].trim_ascii_start();
+        gap = first_space_outside_strings(json);
+    }
+    out.extend_from_slice(json);
+}
+
+/// Where JSON first has white space between its tokens. Most has none, which a quick pass shows.
+fn find_gap(json: &[u8]) -> Option<usize> {
+    if may_have_gap(json) { first_space_outside_strings(json) } else { None }
+}
+
+/// White space between tokens touches an end of the text, or punctuation. Inside a string it mostly
+/// stands between words. There is no branch in the loop, so that it compiles to vector instructions.
+fn may_have_gap(json: &[u8]) -> bool {
+    let (Some(&first), Some(&last)) = (json.first(), json.last()) else {
+        return false;
+    };
+    let is_space = |byte: u8| byte <= b' ';
+    let is_punctuation = |byte: u8| (byte == b',') | (byte == b':') | (byte | 0x20 == b'{') | (byte | 0x20 == b'}');
+    let touches = |(&left, &right)| (is_space(left) & is_punctuation(right)) | (is_punctuation(left) & is_space(right));
+    is_space(first) | is_space(last) | json.iter().zip(&json[1..]).fold(false, |found, pair| found | touches(pair))
+}
+
+fn first_space_outside_strings(json: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        at += json.get(at..)?.iter().position(|&byte| byte == b'"' || byte.is_ascii_whitespace())?;
+        if json[at] != b'"' {
+            return Some(at);
+        }
+        at += 1;
+        loop {
+            at += memchr::memchr2(b'"', b'\\', json.get(at..)?)? + 1;
+            if json[at - 1] == b'"' {
+                break;
+            }
+            at += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(body: &str, is_json: bool) -> String {
+        let mut out = Vec::new();
+        write_line(&mut out, body.as_bytes(), is_json);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn text_stays_on_one_line() {
+        assert_eq!(written("", false), "\n");
+        assert_eq!(written(" a, b: [c] \r\n\n", false), " a, b: [c] \n");
+        assert_eq!(written("{\"a\": \"open\\", false), "{\"a\": \"open\\\n");
+        assert_eq!(written("one\n\"two\"\n", false), "\"one\\n\\\"two\\\"\"\n");
+        assert_eq!(written("\"one\rtwo\"", false), "\"\\\"one\\rtwo\\\"\"\n");
+    }
+
+    #[test]
+    fn json_loses_only_the_space_between_its_tokens() {
+        let tokens = r#"{~"a, b"~:~[~1.50~,~1e400~,~"\\"~,~"\" : "~,~null~,~{~}~]~,~" "~:~true~}"#.split('~');
+        let expected = tokens.clone().collect::<String>() + "\n";
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut space = || *[" ", "\t", "\r\n  "].get(random.usize(..40)).unwrap_or(&"");
+            let json = space().to_owned() + &tokens.clone().flat_map(|token| [token, space()]).collect::<String>();
+            assert_eq!(written(&json, seed % 2 == 0), expected, "{json:?}");
+        }
+    }
+}
