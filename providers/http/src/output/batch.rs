@@ -1,0 +1,102 @@
+//! The `batch` block: several messages in one request.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pipe_api::config::Fields;
+use pipe_api::{DeliveryId, Error, OutputTraits, Request, Written};
+use serde_json::value::RawValue;
+
+use super::sender::Sender;
+use crate::headers::JSON;
+
+#[derive(Clone, Copy)]
+pub struct Batch {
+    size: usize,
+    wait: Duration,
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    JsonArray,
+    Lines,
+}
+
+impl Batch {
+    pub fn declare(fields: &mut Fields<'_>) -> Option<Self> {
+        let formats = [("json_array", Format::JsonArray), ("lines", Format::Lines)];
+        fields.block("batch", "Joins messages with the same URL, method and headers into one request.", |fields| Self {
+            size: fields.positive("size", 100, "The most messages in a request."),
+            wait: fields.defaulted("wait", "100ms", "How long a request waits to fill."),
+            format: fields.choice("format", &formats, "How the messages are joined."),
+        })
+    }
+
+    pub fn amend(self, traits: OutputTraits) -> OutputTraits {
+        OutputTraits { max_count: self.size, linger: self.wait, joins: true, keeps_order: true, ..traits }
+    }
+
+    /// A message that the format cannot hold fails alone, and the rest share the request's verdict.
+    pub async fn write(self, requests: &[Arc<Request>], sender: &Sender) -> Vec<Written> {
+        let mut body = Vec::with_capacity(requests.iter().map(|request| request.body.len() + 1).sum::<usize>() + 1);
+        let mut failed_keys = HashSet::new();
+        let mut add = |request: &Arc<Request>| {
+            if request.order.is_some_and(|key| failed_keys.contains(&key)) {
+                return Err(Error::transient("an earlier message with the same order key failed"));
+            }
+            self.format.append(&mut body, request).inspect_err(|_| failed_keys.extend(request.order)).map(|()| None)
+        };
+        let mut written: Vec<Written> = requests.iter().map(&mut add).collect();
+        let members = || requests.iter().zip(&written).filter(|(_, added)| added.is_ok()).map(|(request, _)| request);
+        let Some(first) = members().next() else { return written };
+
+        if self.format == Format::JsonArray {
+            body.push(b']');
+        }
+        let mut joined = Request {
+            body: body.into(),
+            headers: first.headers.clone(),
+            fields: first.fields.clone(),
+            id: DeliveryId::covering(members().map(|request| request.id)),
+            wants_reply: members().any(|request| request.wants_reply),
+            ..Request::default()
+        };
+        if let Some(content_type) = self.format.content_type(joined.headers.get("content-type")) {
+            joined.headers.set("content-type", content_type.as_bytes());
+        }
+        let verdict = sender.send(&joined).await;
+        written.iter_mut().filter(|added| added.is_ok()).for_each(|member| member.clone_from(&verdict));
+        written
+    }
+}
+
+impl Format {
+    fn append(self, body: &mut Vec<u8>, request: &Request) -> Result<(), Error> {
+        if self == Self::Lines {
+            pipe_api::write_line(body, &request.body, request.is_json);
+            return Ok(());
+        }
+        let element: &[u8] = if request.body.is_empty() { b"null" } else { &request.body };
+        let element = element.strip_prefix("\u{feff}".as_bytes()).unwrap_or(element);
+        if !request.is_json {
+            serde_json::from_slice::<&RawValue>(element).map_err(|error| {
+                Error::permanent(format!("a `json_array` batch holds only JSON ({error}); use a template, or `lines`"))
+            })?;
+        }
+        body.push(if body.is_empty() { b'[' } else { b',' });
+        body.extend_from_slice(element.trim_ascii());
+        Ok(())
+    }
+
+    /// The type of the joined body, unless the members' own is true of it too.
+    fn content_type(self, of_members: Option<&[u8]>) -> Option<&'static str> {
+        let given = String::from_utf8_lossy(of_members.unwrap_or_default()).to_ascii_lowercase();
+        let (fitting, usual): (&[&str], _) = match self {
+            Self::JsonArray => (&["+json", JSON], JSON),
+            Self::Lines => (&["text/", "ndjson", "jsonl"], "application/x-ndjson"),
+        };
+        (!fitting.iter().any(|part| given.contains(part))).then_some(usual)
+    }
+}
