@@ -1,3 +1,14 @@
-//! Kafka input and output for pipe.
+//! Kafka input and output for pipe, on librdkafka.
 
-pub fn register(_registry: &mut pipe_api::Registry) {}
+mod cluster;
+mod health;
+mod input;
+mod output;
+mod properties;
+mod threads;
+mod topic;
+
+pub fn register(registry: &mut pipe_api::Registry) {
+    registry.input("kafka", input::KafkaInput::declare);
+    registry.output("kafka", output::KafkaOutput::declare);
+}

@@ -1,0 +1,211 @@
+//! The open output.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use pipe_api::config::Templated;
+use pipe_api::{Context, Error, OrderKey, Output, Request, Written, async_trait};
+use rdkafka::ClientConfig;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::Producer as _;
+use tokio::sync::RwLock;
+
+use super::producer::{Failures, Flight, Producer};
+use super::topics::{Found, Topics};
+use super::waves::{self, Choice, Route};
+use crate::cluster::REQUEST_TIMEOUT;
+use crate::health::Health;
+use crate::threads;
+
+const DEFAULT_BATCH_SIZE: usize = 1_000_000;
+
+pub struct Writer {
+    config: ClientConfig,
+    topic: Templated,
+    health: Arc<Health>,
+    topics: Arc<Topics>,
+    producer: Mutex<Arc<Producer>>,
+    /// Held exclusively for a record that must not share a batch with any other.
+    traffic: RwLock<()>,
+    /// How long into a write a wave may still start, and have its outcome before the `timeout`.
+    last_start: Duration,
+}
+
+/// One call of `write`.
+struct Write<'a> {
+    requests: &'a [Arc<Request>],
+    routes: Vec<Route<'a>>,
+    results: Vec<Written>,
+    /// The first request that failed, for each order key that has one.
+    first_failures: HashMap<OrderKey, usize>,
+}
+
+impl Write<'_> {
+    fn fail(&mut self, index: usize, error: Error) {
+        self.results[index] = Err(error);
+        if let Some(order) = self.requests[index].order {
+            let first = self.first_failures.entry(order).or_insert(index);
+            *first = index.min(*first);
+        }
+    }
+
+    /// Whether the request is still to be sent. One behind a failure of its key fails here.
+    fn admit(&mut self, index: usize) -> bool {
+        let first_failure = self.requests[index].order.and_then(|order| self.first_failures.get(&order));
+        if first_failure.is_some_and(|&first| first < index) {
+            self.results[index] = Err(Error::transient("an earlier record with the same order key failed"));
+        }
+        self.results[index].is_ok()
+    }
+}
+
+impl Writer {
+    pub async fn open(mut config: ClientConfig, topic: Templated, context: &Context) -> Result<Self, Error> {
+        let record_timeout = (context.timeout * 3 / 4).as_millis().clamp(1, i32::MAX as u128);
+        config.set("message.timeout.ms", record_timeout.to_string());
+        let batch_size = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(DEFAULT_BATCH_SIZE);
+
+        let health = Health::new(context);
+        let producer = Producer::new(&config, batch_size, health.clone())?;
+        let client = producer.tended.client()?;
+        let reached = threads::blocking(move || Ok(client.client().fetch_metadata(None, REQUEST_TIMEOUT).map(drop)));
+        reached.await?.map_err(|error| health.explain("cannot reach Kafka", error))?;
+        Ok(Self {
+            topics: Topics::new(&config, health.clone()),
+            config,
+            topic,
+            health,
+            producer: Mutex::new(Arc::new(producer)),
+            traffic: RwLock::new(()),
+            last_start: context.timeout / 5,
+        })
+    }
+
+    /// A working producer whose batches are no larger than `max_batch`.
+    fn producer(&self, max_batch: usize) -> Result<Arc<Producer>, Error> {
+        let mut producer = self.producer.lock();
+        if producer.batch_size > max_batch || producer.is_broken() {
+            let batch_size = producer.batch_size.min(max_batch).max(1);
+            *producer = Arc::new(Producer::new(&self.config, batch_size, self.health.clone())?);
+        }
+        Ok(producer.clone())
+    }
+
+    /// Routes each request, fails those that their topic cannot hold, and picks a producer for the rest.
+    async fn prepare<'a>(&'a self, requests: &'a [Arc<Request>]) -> Result<(Write<'a>, Arc<Producer>), Error> {
+        let mut names: Vec<&str> = requests.iter().map(|request| request.field(&self.topic)).collect();
+        names.dedup();
+        names.sort_unstable();
+        names.dedup();
+        let found = self.topics.find(self.producer(usize::MAX)?.tended.client()?, &names).await?;
+        let max_batch = found.iter().flatten().map(|topic| topic.max_batch).min();
+        let topics: HashMap<&str, Found> = names.into_iter().zip(found).collect();
+
+        let (routes, results) = (Vec::with_capacity(requests.len()), vec![Ok(None); requests.len()]);
+        let mut write = Write { requests, routes, results, first_failures: HashMap::default() };
+        for (index, request) in requests.iter().enumerate() {
+            let name = request.field(&self.topic);
+            let topic = topics[name].clone().and_then(|topic| topic.check(name, request).map(|()| topic));
+            let partitions = topic.map_err(|error| write.fail(index, error)).map_or(1, |topic| topic.partitions);
+            write.routes.push(Route { topic: name, choice: choose(request, partitions) });
+        }
+        Ok((write, self.producer(max_batch.unwrap_or(usize::MAX))?))
+    }
+
+    async fn try_write(&self, requests: &[Arc<Request>]) -> Result<Vec<Written>, Error> {
+        let last_start = Instant::now() + self.last_start;
+        let (mut write, producer) = self.prepare(requests).await?;
+        let routes = requests.iter().map(|request| request.order).zip(write.routes.iter().copied());
+        let mut may_start = true;
+        for wave in waves::plan(routes) {
+            let shared = self.traffic.read().await;
+            let mut failures = self.fly(&producer, &mut write, &wave, may_start).await?;
+            drop(shared);
+            failures.sort_unstable_by_key(|&(index, _)| index);
+            for (index, mut code) in failures {
+                // The broker may have refused it for the sake of another record in its batch.
+                if is_refusal(code) {
+                    self.topics.forget(write.routes[index].topic);
+                    let _exclusive = self.traffic.write().await;
+                    match self.fly(&producer, &mut write, &[index], Instant::now() < last_start).await?.pop() {
+                        Some((_, own)) => code = own,
+                        None => continue,
+                    }
+                }
+                write.fail(index, self.describe(code, write.routes[index].topic));
+            }
+            may_start = Instant::now() < last_start;
+        }
+        Ok(write.results)
+    }
+
+    /// Sends a wave, and gives the failures that were reported for it.
+    async fn fly(
+        &self,
+        producer: &Producer,
+        write: &mut Write<'_>,
+        wave: &[usize],
+        may_start: bool,
+    ) -> Result<Failures, Error> {
+        let (client, (flight, outcome)) = (producer.tended.client()?, Flight::new());
+        for &index in wave {
+            if !write.admit(index) {
+                continue;
+            }
+            let Route { topic, choice } = write.routes[index];
+            let partition = if let Choice::Partition(partition) = choice { Some(partition) } else { None };
+            if !may_start {
+                write.fail(index, Error::transient("the records ahead of this one took too long to write"));
+            } else if let Err(code) = flight.send(&client, index, &write.requests[index], topic, partition) {
+                write.fail(index, self.describe(code, topic));
+            }
+        }
+        drop((client, flight));
+        outcome.await.map_err(|_| Error::transient("the Kafka client closed before it confirmed the record"))
+    }
+
+    fn describe(&self, code: Code, topic: &str) -> Error {
+        // The topic may have been changed, or made anew.
+        self.topics.forget(topic);
+        if is_refusal(code) {
+            return Error::permanent(format!("the topic `{topic}` cannot hold the record: {code}"));
+        }
+        self.health.explain(format_args!("cannot write to the topic `{topic}`"), code)
+    }
+}
+
+#[async_trait]
+impl Output for Writer {
+    async fn write(&self, batch: &[Arc<Request>]) -> Vec<Written> {
+        self.try_write(batch).await.unwrap_or_else(|error| vec![Err(error); batch.len()])
+    }
+
+    async fn close(&self) {
+        let producer = self.producer.lock().clone();
+        producer.tended.close().await;
+    }
+}
+
+fn choose(request: &Request, partitions: i32) -> Choice<'_> {
+    match (&request.key, request.order) {
+        (_, Some(_)) if partitions == 1 => Choice::Partition(0),
+        (Some(key), _) => Choice::ByKey(key),
+        (None, Some(order)) => Choice::Partition((order.0 % partitions as u64) as i32),
+        (None, None) => Choice::Any,
+    }
+}
+
+/// Whether the broker objects to what it was sent.
+fn is_refusal(code: Code) -> bool {
+    matches!(
+        code,
+        Code::MessageSizeTooLarge
+            | Code::MessageBatchTooLarge
+            | Code::InvalidRecord
+            | Code::InvalidDifferentRecord
+            | Code::InvalidTimestamp
+            | Code::InvalidTopic
+    )
+}

@@ -1,0 +1,58 @@
+//! The examples, run as they stand.
+
+use pipe_testharness::{Answer, Gateway, Request, Setup, Sink, free_port, http_client, server};
+use serde_json::json;
+
+use crate::topic::Topic;
+
+fn example(name: &str, topic: &Topic) -> Setup {
+    Gateway::example(name).env("KAFKA", server("KAFKA")).env("TOPIC", &topic.name).env("GROUP", &topic.name)
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn kafka() {
+    let (topic, port) = (Topic::new(2).await, free_port());
+    let gateway = example("kafka", &topic).env("PORT", port.to_string()).start().await;
+    let order =
+        http_client().post(format!("http://127.0.0.1:{port}/orders")).body(r#"{"customer":"c7","total":12.50}"#);
+    assert_eq!(order.send().await.unwrap().status(), 200);
+
+    assert!(gateway.wait_for_lines(1).await[0].ends_with("c7 spent 12.50"));
+    assert_eq!(topic.kcat(&["-C", "-e", "-K", " "], "").await, "c7 {\"customer\":\"c7\",\"total\":12.50}\n");
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn transformer() {
+    let (topic, analytics, mailer) = (Topic::new(1).await, Sink::start().await, Sink::start().await);
+    let accounts =
+        Sink::scripted(|_| async { Answer::ok().json(json!({ "email": "ada@example.com", "name": "Ada" })) }).await;
+    let urls = [("ACCOUNTS_URL", &accounts), ("ANALYTICS_URL", &analytics), ("MAILER_URL", &mailer)];
+    let setup = urls.iter().fold(example("transformer", &topic), |setup, (name, sink)| setup.env(name, sink.url("")));
+    let _gateway = setup.start().await;
+    let events = [json!({ "kind": "login" }), json!({ "kind": "signup", "data": { "account_id": 7, "plan": "team" } })];
+    topic.kcat(&["-P"], events.map(|event| event.to_string()).join("\n")).await;
+    topic.await_all_committed().await;
+
+    let bodies = |sink: &Sink| sink.requests().iter().map(Request::json).collect::<Vec<_>>();
+    assert_eq!(accounts.requests()[0].path, "/accounts/7");
+    assert_eq!(bodies(&analytics), [json!({ "id": 7, "plan": "team", "email": "ada@example.com", "name": "Ada" })]);
+    assert_eq!(bodies(&mailer), [json!({ "to": "ada@example.com", "subject": "Welcome to the team plan, Ada" })]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn change_capture() {
+    let topic = Topic::new(3).await;
+    let api = Sink::scripted(|request| async move { Answer::status(if request.index == 0 { 503 } else { 200 }) }).await;
+    topic.kcat(&["-P", "-K", "=", "-Z"], "a/1={\"v\":1}\nb={\"v\":1}\na/1=\na/1={\"v\":2}\nb=\n").await;
+    let _gateway = example("change-capture", &topic).env("CATALOG_URL", api.url("")).start().await;
+
+    let calls = api.wait_for_accepted(5).await;
+    let history = |path: &str| -> Vec<String> {
+        calls.iter().filter(|call| call.path == path).map(|call| format!("{} {}", call.method, call.text())).collect()
+    };
+    assert_eq!(history("/products/a%2F1"), [r#"PUT {"v":1}"#, "DELETE ", r#"PUT {"v":2}"#]);
+    assert_eq!(history("/products/b"), [r#"PUT {"v":1}"#, "DELETE "]);
+}
