@@ -75,6 +75,23 @@ pub(crate) struct LineBuffer {
 }
 
 impl LineBuffer {
+    pub fn starting_at(position: Position) -> Self {
+        Self { position, ..Self::default() }
+    }
+
+    /// Where the next line starts.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Gives back the room for the next read, which many files cannot each keep.
+    pub fn shrink(&mut self) {
+        if self.pending.len() < READ_SIZE {
+            self.bytes = self.bytes[self.pending.clone()].to_vec();
+            self.pending = 0..self.pending.len();
+        }
+    }
+
     /// Reads once, and returns how many bytes came. Call it when `next_line` has nothing.
     pub fn fill(&mut self, reader: &mut impl Read) -> io::Result<usize> {
         if self.pending.len() > MAX_PENDING {
@@ -87,12 +104,17 @@ impl LineBuffer {
             self.pending = 0..self.pending.len();
         }
         self.bytes.resize(self.pending.end + READ_SIZE, 0);
-        loop {
+        let count = loop {
             match reader.read(&mut self.bytes[self.pending.end..]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                read => return read.inspect(|count| self.pending.end += count),
+                read => break read?,
             }
+        };
+        if self.position.offset == 0 && is_utf16(&self.bytes[..self.pending.end + count]) {
+            return Err(io::Error::other("it is UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`"));
         }
+        self.pending.end += count;
+        Ok(count)
     }
 
     /// The next line whose line break has been read.
@@ -135,6 +157,11 @@ impl LineBuffer {
             None => Some(Line { number, body: Bytes::copy_from_slice(text), too_long: false }),
         }
     }
+}
+
+/// Cut at its LF bytes, such text would give lines that look almost right.
+fn is_utf16(start: &[u8]) -> bool {
+    matches!(start, [0xff, 0xfe, b'\t'..=b'~', 0, ..] | [0xfe, 0xff, 0, b'\t'..=b'~', ..])
 }
 
 fn excerpt(line: &[u8]) -> Bytes {
