@@ -25,9 +25,14 @@ pub fn pipe_binary() -> PathBuf {
     built.expect("the pipe binary is missing: run `cargo build` first, or set PIPE_BIN")
 }
 
-/// A command for the binary, cut off from the developer's proxies, cloud accounts, StatsD and admin port.
+/// An [`isolated`] command for the binary.
 pub fn pipe_command() -> Command {
-    let mut command = Command::new(pipe_binary());
+    isolated(pipe_binary())
+}
+
+/// A command that is cut off from the developer's proxies, cloud accounts, StatsD and admin port.
+pub fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         let is_setting = ["AWS_", "GOOGLE_", "PIPE_", "PUBSUB_EMULATOR_"].iter().any(|start| upper.starts_with(start));

@@ -45,7 +45,7 @@ mod statsd;
 mod tls;
 mod wait;
 
-pub use binary::{Finished, pipe, pipe_binary, pipe_command, pipe_with_stdin, repository, run};
+pub use binary::{Finished, isolated, pipe, pipe_binary, pipe_command, pipe_with_stdin, repository, run};
 pub use gateway::{Gateway, Setup, http_client};
 pub use names::{free_port, unique};
 pub use nix::sys::signal::Signal;

@@ -2,7 +2,8 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::{
-    Attribute, Block, Decode, Diagnostic, Node, Place, Span, Spanned, TemplateField, Templated, Text, Value, did_you_mean,
+    Attribute, Block, Decode, Diagnostic, Node, Place, Span, Spanned, TemplateField, Templated, Text, Value,
+    did_you_mean,
 };
 
 /// What decoding has found, over all blocks.
