@@ -1,0 +1,6 @@
+mod conditions;
+mod errors;
+mod escaping;
+mod helpers;
+mod support;
+mod values;
