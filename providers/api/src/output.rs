@@ -51,6 +51,8 @@ pub struct OutputTraits {
     pub timeout: Option<Duration>,
     /// It can return a [`Reply`].
     pub replies: bool,
+    /// It sends a [`Request::is_lookup`] without the body, which then is no part of a cache key.
+    pub bodiless_lookups: bool,
     /// It reads [`Request::id`], which is otherwise not computed.
     pub uses_id: bool,
     /// It reads [`Request::key`], and so has a `key` field.
@@ -77,6 +79,7 @@ impl Default for OutputTraits {
             concurrency: 256,
             timeout: Some(Duration::from_secs(30)),
             replies: false,
+            bodiless_lookups: false,
             uses_id: false,
             keyed: false,
             http: false,

@@ -93,6 +93,9 @@ impl OutputSpec for HttpOutput {
         let traits = OutputTraits {
             http: true,
             replies: true,
+            bodiless_lookups: self.method.as_ref().is_none_or(|method| {
+                method.constant().is_some_and(|method| matches!(parse_method(method), Ok(Method::GET | Method::HEAD)))
+            }),
             uses_id: true,
             max_headers: 1024,
             reserves_header: headers::is_hop_by_hop,
