@@ -1,0 +1,221 @@
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use super::{Exit, Paths, fail, print_diagnostics, watch};
+use crate::engine::{Engine, Refused, Settings};
+use crate::plan::Loaded;
+use crate::telemetry::logs::{self, UNTHROTTLED};
+use crate::telemetry::{Telemetry, statsd, table};
+use crate::{Gateway, admin};
+
+pub const ADMIN_PORT: u16 = 9999;
+const SUPPRESSED_LOGS_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  pipe run --watch --statsd off config/\n\nSIGHUP reloads. SIGTERM and SIGINT drain; a second one exits at once."
+)]
+pub struct Run {
+    #[command(flatten)]
+    paths: Paths,
+    /// The StatsD server, or `off`
+    #[arg(long, env = "PIPE_STATSD", value_name = "ADDR|off", default_value = "localhost:8125", value_parser = address)]
+    statsd: String,
+    /// Where health, metrics and the dashboard are served, or `off` [default: 127.0.0.1:9999]
+    #[arg(long, env = "PIPE_ADMIN", value_name = "ADDR|off", value_parser = address)]
+    admin: Option<String>,
+    /// The bearer token that message contents on the admin port need
+    #[arg(long, env = "PIPE_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    admin_token: Option<String>,
+    /// Where spools and positions are kept [default: ./.pipe]
+    #[arg(long, env = "PIPE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// error, warn, info, debug or trace
+    #[arg(long, env = "PIPE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    #[arg(long, env = "PIPE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: logs::Format,
+    /// How long a stop waits for messages in flight before it hands them back
+    #[arg(long, env = "PIPE_SHUTDOWN_TIMEOUT", value_name = "DURATION", default_value = "25s", value_parser = humantime::parse_duration)]
+    shutdown_timeout: Duration,
+    /// Reload when a configuration file, or a file that one reads, changes
+    #[arg(long, env = "PIPE_WATCH", value_parser = BoolishValueParser::new())]
+    watch: bool,
+    /// Set by the image: listen on every interface, and keep no data outside a volume
+    #[arg(long, env = "PIPE_IN_CONTAINER", hide = true, value_parser = BoolishValueParser::new())]
+    in_container: bool,
+}
+
+/// `HOST:PORT` or `off`; `:PORT` is Go's spelling of every interface.
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        _ if text.eq_ignore_ascii_case("off") => Ok("off".to_owned()),
+        Some((host, port)) if port.parse::<u16>().is_ok() => {
+            Ok(if host.is_empty() { format!("0.0.0.0:{port}") } else { text.to_owned() })
+        }
+        _ => Err("expected HOST:PORT, or `off`"),
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Waits for a signal, and says whether it asks for a stop.
+    async fn asks_to_stop(&mut self) -> bool {
+        tokio::select! {
+            _ = self.terminate.recv() => true,
+            _ = self.interrupt.recv() => true,
+            _ = self.hangup.recv() => false,
+        }
+    }
+}
+
+impl Run {
+    pub fn execute(self, gateway: &Gateway) -> Result<(), Exit> {
+        logs::init(self.log_level, self.log_format);
+        let telemetry = Arc::<Telemetry>::default();
+        let cannot_start = |error| fail(Exit::Failed, format!("cannot start: {error}"));
+        let runtime = runtime().map_err(cannot_start)?;
+        let signals = runtime.block_on(async { Signals::new() }).map_err(cannot_start)?;
+        let reporter = (self.statsd != "off").then(|| statsd::Reporter::start(self.statsd.clone(), telemetry.clone()));
+        let reporter = reporter.transpose().map_err(cannot_start)?;
+        let result = runtime.block_on(self.serve(gateway, &telemetry, signals));
+        drop(reporter);
+        logs::report_suppressed();
+        // A write to a stalled reader of standard output never returns.
+        runtime.shutdown_background();
+        result
+    }
+
+    async fn serve(&self, gateway: &Gateway, telemetry: &Arc<Telemetry>, mut signals: Signals) -> Result<(), Exit> {
+        let paths = self.paths.resolve();
+        let mut loaded = self.load(gateway, &paths);
+        let plan = loaded.plan.take().ok_or(Exit::BadUsage)?;
+        self.start_admin(telemetry).await?;
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(SUPPRESSED_LOGS_INTERVAL).await;
+                logs::report_suppressed();
+            }
+        });
+        let mut engine = Engine::new(self.settings(), telemetry.clone());
+        engine.apply(plan).await.map_err(|refused| {
+            tracing::error!(target: UNTHROTTLED, "{refused}");
+            if let Refused::Configuration(_) = refused { Exit::BadUsage } else { Exit::Failed }
+        })?;
+        let reloads = ["applied", "refused"].map(|result| telemetry.metrics.series(table::RELOADS, [result]));
+        loop {
+            tokio::select! {
+                () = engine.finished() => break,
+                stops = signals.asks_to_stop() => if stops {
+                    tracing::info!("stopping: finishing what is in flight, for up to {:?}", self.shutdown_timeout);
+                    break;
+                },
+                () = watch::changed(&paths, &loaded.files), if self.watch => {}
+            }
+            loaded = self.load(gateway, &paths);
+            let refusal = reload(&mut engine, &mut loaded).await.err();
+            reloads[usize::from(refusal.is_some())].increment();
+            *telemetry.status.refused_reload.lock() = refusal;
+        }
+        tokio::select! {
+            succeeded = engine.stop() => succeeded.then_some(()).ok_or(Exit::Failed),
+            () = async { while !signals.asks_to_stop().await {} } => Err(Exit::Failed),
+        }
+    }
+
+    fn load(&self, gateway: &Gateway, paths: &[PathBuf]) -> Loaded {
+        let loaded = gateway.load(paths, false);
+        match self.log_format {
+            logs::Format::Text => print_diagnostics(&loaded),
+            logs::Format::Json if loaded.diagnostics.is_empty() => {}
+            logs::Format::Json if loaded.plan.is_some() => {
+                tracing::warn!(target: UNTHROTTLED, "{}", loaded.report(false))
+            }
+            logs::Format::Json => tracing::error!(target: UNTHROTTLED, "{}", loaded.report(false)),
+        }
+        loaded
+    }
+
+    fn listen_address(&self) -> IpAddr {
+        if self.in_container { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into()
+    }
+
+    fn settings(&self) -> Settings {
+        Settings {
+            data_dir: self.data_dir.clone().or((!self.in_container).then(|| ".pipe".into())),
+            listen_address: self.listen_address(),
+            shutdown_timeout: self.shutdown_timeout,
+        }
+    }
+
+    async fn start_admin(&self, telemetry: &Arc<Telemetry>) -> Result<(), Exit> {
+        let address = self.admin.clone().unwrap_or_else(|| format!("{}:{ADMIN_PORT}", self.listen_address()));
+        if address == "off" {
+            return Ok(());
+        }
+        let refused = |error| {
+            format!("cannot open the admin port {address}: {error}; choose another with --admin, or `--admin off`")
+        };
+        match TcpListener::bind(&address).await {
+            Ok(listener) => {
+                tracing::info!(
+                    "health, metrics and the dashboard are at http://{}",
+                    listener.local_addr().map_or(address, |bound| bound.to_string())
+                );
+                tokio::spawn(admin::serve(
+                    listener,
+                    telemetry.clone(),
+                    self.admin_token.clone().filter(|token| !token.is_empty()),
+                ));
+            }
+            Err(error) if self.admin.is_none() => tracing::warn!("{}", refused(error)),
+            Err(error) => {
+                tracing::error!("{}", refused(error));
+                return Err(Exit::Failed);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The error says why the old configuration stays.
+async fn reload(engine: &mut Engine, loaded: &mut Loaded) -> Result<(), String> {
+    let refuse =
+        |reason: &str| tracing::error!(target: UNTHROTTLED, "reload refused, so the old configuration stays: {reason}");
+    let Some(plan) = loaded.plan.take() else {
+        refuse("the new one has errors");
+        return Err(loaded.report(false));
+    };
+    engine.apply(plan).await.map_err(|refused| refused.to_string()).inspect_err(|reason| refuse(reason))?;
+    tracing::info!("reloaded the configuration");
+    Ok(())
+}
+
+/// On one core, a scheduler that never looks for other threads' work is cheaper.
+fn runtime() -> io::Result<Runtime> {
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }.enable_all().build()
+}

@@ -1,0 +1,39 @@
+//! HCL files to evaluated blocks with source spans, and the rendering of what is wrong with them.
+
+mod evaluate;
+mod functions;
+mod operators;
+mod parse;
+mod sources;
+
+use std::path::PathBuf;
+
+use pipe_api::config::{Block, Findings};
+
+pub use sources::Sources;
+
+/// The top-level blocks of a configuration, less `locals`.
+pub struct Document {
+    pub sources: Sources,
+    pub blocks: Vec<Block>,
+    /// Every file parsed, so a name that is not found is really missing.
+    pub is_whole: bool,
+}
+
+pub fn read(paths: &[PathBuf], findings: &mut Findings) -> Document {
+    let sources = Sources::read(paths, findings);
+    let bodies: Vec<_> = sources
+        .texts()
+        .enumerate()
+        .filter_map(|(file, text)| match parse::parse(file, text) {
+            Ok(body) => Some((file, body)),
+            Err(error) => {
+                findings.diagnostics.push(error);
+                None
+            }
+        })
+        .collect();
+    let is_whole = findings.diagnostics.is_empty();
+    let blocks = evaluate::evaluate(&bodies, &sources, is_whole, findings);
+    Document { sources, blocks, is_whole }
+}

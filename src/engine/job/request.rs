@@ -1,0 +1,174 @@
+//! Makes a step's finished request: its shape, the output's own fields, the headers that travel, the id.
+
+use std::sync::Arc;
+
+use pipe_api::{DeliveryId, Headers, Refusal, Request};
+use pipe_template::RenderError;
+use tokio::time::Instant;
+
+use super::Job;
+use super::failure::{Failure, Stop};
+use super::screen::choose;
+use super::shape::{self, CONTENT_TYPE, Flow, Shaped};
+use crate::engine::output::{Outlet, TRACE_HEADERS};
+use crate::plan::{Retry, Stage, Step, Variant};
+use crate::telemetry::tap::{Event, excerpt};
+
+/// The longest `pipe-error` header; Pub/Sub takes 1,024 bytes.
+const LONGEST_ERROR_HEADER: usize = 1000;
+
+/// A request, and what its step says about sending it.
+pub struct Outgoing {
+    pub stage: Stage,
+    /// Unique among the steps of one job.
+    pub step: u64,
+    pub target: usize,
+    pub retry: Retry,
+    pub request: Arc<Request>,
+}
+
+impl Job {
+    /// `None` when the step does not apply. `cause` is the failure that an `on_fail` step reports.
+    pub(super) fn outgoing(
+        &self,
+        step: &Step,
+        input: &Flow,
+        cause: Option<&Failure>,
+    ) -> Result<Option<Outgoing>, Stop> {
+        let Some((variant, target)) = choose(step, &input.scope)?.and_then(|variant| Some((variant, variant.target?)))
+        else {
+            return Ok(None);
+        };
+        let outlet = &self.pipe.targets[target].outlet;
+        let id = variant.id ^ cause.map_or(0, |cause| cause.step.rotate_left(1));
+        let request = self.request(step.stage, id, variant, outlet, input, cause).map_err(|failure| {
+            outlet.template_failed.increment();
+            Failure { step: id, output: Some(outlet.plan.name.clone()), retry: Some(step.retry), ..*failure }
+        })?;
+        self.tap(step.stage.name(), || Event {
+            output: Some(outlet.plan.name.clone()),
+            before: excerpt(input.scope.body()),
+            after: excerpt(&request.body),
+            ..Event::default()
+        });
+        Ok(Some(Outgoing { stage: step.stage, step: id, target, retry: step.retry, request: Arc::new(request) }))
+    }
+
+    fn request(
+        &self,
+        stage: Stage,
+        step: u64,
+        variant: &Variant,
+        outlet: &Outlet,
+        input: &Flow,
+        cause: Option<&Failure>,
+    ) -> Result<Request, Box<Failure>> {
+        let (output, traits, scope) = (&outlet.plan, &outlet.plan.traits, &input.scope);
+        let unfit = |error: RenderError| Box::new(Failure::of_template(stage.name(), &error));
+        let started = variant.shape.makes_body().then(Instant::now);
+        let shaped = shape::apply(&variant.shape, scope);
+        if let Some(started) = started {
+            outlet.template_time.observe(started.elapsed());
+        }
+        let mut shaped = shaped.map_err(unfit)?;
+        if let Some(key) = output.key.as_ref().filter(|_| !shaped.sets_key()) {
+            shaped.content.key = key.render_key(scope).map_err(unfit)?;
+        }
+        let is_lookup = stage == Stage::Enrich && !variant.shape.makes_body();
+        if traits.max_headers > 0 {
+            shape::add_headers(&mut shaped.content.headers, &output.headers, scope).map_err(unfit)?;
+            check_headers(&shaped.content.headers, outlet)
+                .map_err(|reason| Failure::new(stage.name(), &reason, Refusal::Unfit))?;
+            if traits.http && !(is_lookup && traits.bodiless_lookups) {
+                shaped.add_http_type();
+            }
+            let report = cause.filter(|_| !traits.http).map(|cause| self.failure_headers(cause));
+            carry_headers(&mut shaped, input, report.as_ref(), outlet);
+        }
+        let content = shaped.content;
+        Ok(Request {
+            body: content.body,
+            tombstone: content.tombstone,
+            is_json: content.is_json,
+            key: content.key,
+            headers: content.headers,
+            id: if traits.uses_id { self.delivery_id(step) } else { DeliveryId::default() },
+            order: self.order,
+            is_lookup,
+            wants_reply: stage == Stage::Enrich || (stage == Stage::Action && self.pipe.plan.reads_reply()),
+            fields: output
+                .fields
+                .iter()
+                .map(|(_, field)| field.render_text(scope))
+                .collect::<Result<_, _>>()
+                .map_err(unfit)?,
+        })
+    }
+
+    fn delivery_id(&self, step: u64) -> DeliveryId {
+        let mut parts = self.scope.message().origin.id().into_bytes();
+        parts.extend_from_slice(&self.element.as_ref().map_or(u64::MAX, |element| element.index as u64).to_le_bytes());
+        DeliveryId(xxhash_rust::xxh3::xxh3_128_with_seed(&parts, step))
+    }
+
+    fn failure_headers(&self, failure: &Failure) -> Headers {
+        let error = &failure.message[..failure.message.floor_char_boundary(LONGEST_ERROR_HEADER)];
+        let id = self.scope.message().origin.id();
+        Headers::from_iter([
+            ("pipe-id", id.as_str()),
+            ("pipe-name", &self.pipe.plan.name),
+            ("pipe-step", failure.stage),
+            ("pipe-error", error),
+        ])
+    }
+}
+
+fn check_headers(headers: &Headers, outlet: &Outlet) -> Result<(), String> {
+    let traits = &outlet.plan.traits;
+    match headers
+        .iter()
+        .enumerate()
+        .find(|(index, (name, value))| *index >= traits.max_headers || !(traits.holds_header)(name, value))
+    {
+        Some((_, (name, _))) => Err(format!("the output cannot hold the header `{name}`; see its limits on headers")),
+        None => Ok(()),
+    }
+}
+
+/// Adds `report`, then those of the input's headers that travel to this output, while there is room.
+fn carry_headers(shaped: &mut Shaped<'_>, input: &Flow, report: Option<&Headers>, outlet: &Outlet) {
+    let traits = &outlet.plan.traits;
+    let travels = |name: &str| {
+        let asked_for = outlet.plan.forward_headers.iter().chain(&input.own_headers).map(String::as_str);
+        !(input.from_http || traits.http)
+            || asked_for.chain(TRACE_HEADERS).any(|other| other.eq_ignore_ascii_case(name))
+    };
+    let is_reported = |name: &str| report.is_some_and(|report| report.get(name).is_some());
+    let incoming = input.scope.headers().iter_nullable().filter(|(name, _)| travels(name) && !is_reported(name));
+    let content_type = shaped.implied_type();
+    let headers = &mut shaped.content.headers;
+    let configured = headers.iter().count();
+    let (mut count, mut dropped) = (configured, 0);
+    for (name, value) in report.into_iter().flat_map(Headers::iter_nullable).chain(incoming) {
+        let value = match name.eq_ignore_ascii_case(CONTENT_TYPE) {
+            true if content_type.is_none() => continue,
+            true => content_type,
+            false => value,
+        };
+        if headers.iter().take(configured).any(|(other, _)| other.eq_ignore_ascii_case(name)) {
+            continue;
+        }
+        if count < traits.max_headers
+            && !(traits.reserves_header)(name)
+            && (traits.holds_header)(name, value.unwrap_or_default())
+        {
+            headers.push_nullable(name, value);
+            count += 1;
+        } else {
+            dropped += 1;
+        }
+    }
+    if dropped > 0 {
+        outlet.headers_dropped.add(dropped);
+    }
+}

@@ -1,0 +1,132 @@
+//! Sends a request until it succeeds, fails for good, or is no longer wanted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pipe_api::{Error, Reply, Unhandled};
+use tokio::time::{interval, sleep};
+
+use super::Job;
+use super::failure::{Failure, Stop};
+use super::request::Outgoing;
+
+/// A message that is still being retried after this many attempts is shown as held.
+const HELD_AFTER: u32 = 8;
+/// How soon a waiting job notices that its partition or lease is lost.
+const REVOCATION_POLL: Duration = Duration::from_secs(1);
+
+impl Job {
+    pub(super) async fn send(&self, outgoing: &Outgoing) -> Result<Option<Arc<Reply>>, Stop> {
+        let mut known_error = {
+            let mut progress = self.progress.lock();
+            if let Some((_, reply)) = progress.done.iter().find(|(step, _)| *step == outgoing.step) {
+                return Ok(reply.clone());
+            }
+            progress.first_error.take()
+        };
+        self.check_wanted()?;
+        self.count_start(outgoing);
+        let outlet = &self.pipe.targets[outgoing.target].outlet;
+        let mut attempts = 0;
+        loop {
+            let written = match known_error.take() {
+                Some(error) => Err(error),
+                None => outlet.write(&outgoing.request, self.ticket()).await,
+            };
+            attempts += 1;
+            match written {
+                Ok(reply) => return Ok(self.note_success(outgoing, reply)),
+                Err(error) => Box::pin(self.back_off(outgoing, error, attempts)).await?,
+            }
+        }
+    }
+
+    pub(super) fn count_start(&self, outgoing: &Outgoing) {
+        if let Some(publish) = &self.pipe.targets[outgoing.target].publish {
+            publish.called.increment();
+        }
+    }
+
+    pub(super) fn note_success(&self, outgoing: &Outgoing, reply: Option<Reply>) -> Option<Arc<Reply>> {
+        let target = &self.pipe.targets[outgoing.target];
+        target.sent.increment();
+        if let Some(publish) = &target.publish {
+            publish.success.increment();
+        }
+        let reply = reply.map(Arc::new);
+        self.progress.lock().done.push((outgoing.step, reply.clone()));
+        reply
+    }
+
+    /// Returns when it is time for the next attempt.
+    async fn back_off(&self, outgoing: &Outgoing, error: Error, attempts: u32) -> Result<(), Stop> {
+        if error.is_fatal() {
+            self.intake().halt();
+        }
+        self.check_wanted()?;
+        if error.is_transient() {
+            self.check_current()?;
+        }
+        let (target, retry) = (&self.pipe.targets[outgoing.target], outgoing.retry);
+        let output = Some(target.outlet.plan.name.clone());
+        let failure = Failure {
+            step: outgoing.step,
+            output,
+            attempts,
+            retry: Some(retry),
+            ..Failure::of_output(outgoing.stage.name(), &error)
+        };
+        target.errors.increment();
+        let most =
+            if self.progress.lock().is_exhausted { 1 } else { retry.attempts.unwrap_or(self.intake().plan.attempts).0 };
+        // A caller is better told to come back later than kept waiting.
+        let keeps_caller = self.intake().unhandled == Unhandled::Answer && failure.retry_after > retry.max_backoff;
+        if !error.is_transient() || attempts >= most || keeps_caller {
+            if let Some(publish) = &target.publish {
+                publish.failed.increment();
+            }
+            return Err(failure.into());
+        }
+        self.note_error(&failure);
+        if attempts >= HELD_AFTER {
+            self.show_as_held(&failure);
+        }
+        tracing::warn!(pipe = %self.pipe.plan.name, "{}: {failure}; retrying", self.position());
+        self.pause(retry.jittered_wait(attempts).max(failure.retry_after)).await?;
+        self.pipe.metrics.retries.increment();
+        Ok(())
+    }
+
+    pub(super) async fn pause(&self, duration: Duration) -> Result<(), Stop> {
+        self.interruptible(sleep(duration)).await
+    }
+
+    /// Waits for `future`, unless the job is called off or its pipe is reloaded first.
+    pub(super) async fn interruptible<T>(&self, future: impl Future<Output = T>) -> Result<T, Stop> {
+        let intake = self.intake();
+        let is_held = self.progress.lock().held.is_some();
+        let mut future = std::pin::pin!(future);
+        let mut polls = interval(REVOCATION_POLL);
+        loop {
+            self.check_wanted()?;
+            self.check_current()?;
+            tokio::select! {
+                result = &mut future => return self.check_wanted().map(|()| result),
+                // A stop does not wait for what has been failing for long.
+                () = intake.draining.cancelled(), if is_held && self.is_held_on_failure() => return Err(Stop::CalledOff),
+                () = intake.halted.cancelled() => {}
+                () = self.pipe.retired.cancelled(), if self.pipe.successor.get().is_none() => {}
+                _ = polls.tick() => {}
+            }
+        }
+    }
+
+    /// A removed pipe finishes its messages, except those that it would hold for ever.
+    fn check_current(&self) -> Result<(), Stop> {
+        match self.pipe.successor.get() {
+            Some(Some(_)) => Err(Stop::Reloaded),
+            Some(None) if self.is_held_on_failure() => Err(Stop::Removed),
+            _ => Ok(()),
+        }
+    }
+}
