@@ -27,7 +27,11 @@ impl Rewriter<'_> {
         };
         if catalog::FUNCTIONS.contains(&name) || (self.compiler.is_custom(name) && call.args.is_empty()) {
             let members = if name == "dict" { purpose.of_members() } else { Use::Computed };
-            return Ok(format!("{name}({})", self.arguments(&call.args, members)?.join(", ")));
+            let mut codes = self.arguments(&call.args, members)?;
+            if let (Use::Printed, Some(CallArg::Pos(_))) = (members, call.args.first()) {
+                codes[0].push_str("|__members");
+            }
+            return Ok(format!("{name}({})", codes.join(", ")));
         }
         match call.args.split_first() {
             _ if !self.is_filter(name) => {
@@ -74,6 +78,7 @@ impl Rewriter<'_> {
         };
         let subject = match subject {
             Some(subject) if reads_text => format!("{}|__concat('')", self.code(subject, Use::Printed)?),
+            Some(subject) if matches!(name, "list" | "reverse") && !is_custom => self.rearranged(subject, purpose)?,
             Some(subject) => self.code(subject, operands)?,
             None => CAPTURED.to_owned(),
         };
@@ -83,6 +88,9 @@ impl Rewriter<'_> {
         }
         if !is_custom {
             self.check_first_argument(name, arguments, &mut codes)?;
+        }
+        if matches!(name, "format" | "replace") && !is_custom {
+            codes.iter_mut().filter(|code| !code.starts_with('*')).for_each(|code| code.push_str("|__formattable"));
         }
         if is_default {
             return Ok(format!("{subject}|default({})", codes.join(", ")));

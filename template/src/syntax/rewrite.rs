@@ -93,7 +93,7 @@ impl<'a> Rewriter<'a> {
                 let key = self.code(&access.subscript_expr, Use::Computed)?;
                 self.read(expr, parent, Some(key), purpose)
             }
-            Expr::Slice(slice) => self.slice(slice),
+            Expr::Slice(slice) => self.slice(slice, purpose),
             Expr::UnaryOp(unary) => Ok(match (&unary.op, self.code(&unary.expr, Use::Computed)?) {
                 (UnaryOpKind::Not, operand) => format!("(not {operand})"),
                 (UnaryOpKind::Neg, operand) => unless_missing("-__held(0)", &operand, ""),
@@ -133,12 +133,20 @@ impl<'a> Rewriter<'a> {
         })
     }
 
-    fn slice(&mut self, slice: &ast::Slice<'_>) -> Code {
+    fn slice(&mut self, slice: &ast::Slice<'_>, purpose: Use) -> Code {
         let mut bounds = Vec::new();
         for bound in [&slice.start, &slice.stop, &slice.step] {
             bounds.push(bound.as_ref().map(|bound| self.code(bound, Use::Computed)).transpose()?.unwrap_or_default());
         }
-        Ok(unless_missing(&format!("__held(0)[{}]", bounds.join(":")), &self.code(&slice.expr, Use::Computed)?, ""))
+        Ok(unless_missing(&format!("__held(0)[{}]", bounds.join(":")), &self.rearranged(&slice.expr, purpose)?, ""))
+    }
+
+    /// The operand of an operation that only picks or reorders members.
+    pub(super) fn rearranged(&mut self, expr: &Expr<'_>, purpose: Use) -> Code {
+        match purpose {
+            Use::Printed => Ok(format!("{}|__members", self.code(expr, purpose)?)),
+            _ => self.code(expr, Use::Computed),
+        }
     }
 
     fn binary(&mut self, binary: &ast::BinOp<'_>, purpose: Use) -> Code {

@@ -14,6 +14,8 @@ pub fn register(environment: &mut Environment<'static>) {
         Ok(named(value::item(parent, key, form(is_exact))?, name))
     });
     environment.add_filter("__each", value::elements);
+    environment.add_filter("__members", members);
+    environment.add_filter("__formattable", formattable);
     environment.add_filter("__concat", concat);
     environment.add_filter("__apply", apply);
     environment.add_filter("__test", test);
@@ -37,6 +39,11 @@ pub fn register(environment: &mut Environment<'static>) {
     environment.add_test("defined", |value: &Value| !is_missing(value));
     environment.add_test("undefined", is_missing);
     environment.add_test("null", Value::is_none);
+    environment.add_test("startingwith", |value: &Value, start: &str| {
+        value.as_str().is_some_and(|text| text.starts_with(start))
+    });
+    environment
+        .add_test("endingwith", |value: &Value, end: &str| value.as_str().is_some_and(|text| text.ends_with(end)));
 }
 
 fn form(is_exact: bool) -> Form {
@@ -49,6 +56,22 @@ fn named(value: Value, name: &str) -> Value {
 
 fn first_missing<'a>(values: impl IntoIterator<Item = &'a Value>) -> Option<Value> {
     values.into_iter().find(|value| is_missing(value)).cloned()
+}
+
+/// An object or list that MiniJinja can rearrange while its numbers keep their digits.
+fn members(value: &Value) -> Outcome {
+    Ok(match Datum::of(value) {
+        Datum::Json(node) if node.is_container() => match value::fields(value) {
+            Some(fields) => Value::from_pairs(fields),
+            None => value::elements(value).try_iter()?.collect(),
+        },
+        _ => Form::Plain.apply(value.clone()),
+    })
+}
+
+/// Spells an operand of `format` as JSON does, unless it may be needed as a number.
+fn formattable(value: &Value) -> Outcome {
+    Ok(if value.is_number() || is_missing(value) { value.clone() } else { Datum::of(value).text()?.into() })
 }
 
 fn concat(left: &Value, right: &Value) -> Outcome {

@@ -1,6 +1,10 @@
 mod conditions;
+mod edits;
 mod errors;
 mod escaping;
+mod go;
 mod helpers;
+mod properties;
+mod random;
 mod support;
 mod values;

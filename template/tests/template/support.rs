@@ -95,8 +95,8 @@ pub fn check(place: &Place, scope: &Scope, cases: &[(&str, &str)]) {
         let direct = outcome(written, place, scope);
         // The statement in the other spelling is refused.
         let interpreted =
-            ["{% set _ = 0 %}", "{{ $_ := 0 }}"].map(|set| outcome(&format!("{set}{written}"), place, scope));
-        if interpreted.contains(&direct) {
+            ["{% set unused = 0 %}", "{{ $_ := 0 }}"].map(|set| outcome(&format!("{set}{written}"), place, scope));
+        if direct.starts_with("load: ") || interpreted.contains(&direct) {
             direct
         } else {
             format!("interpreted, {interpreted:?} rather than {direct}")

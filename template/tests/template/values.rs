@@ -69,6 +69,8 @@ fn values_print_as_json_spells_them() {
         ),
         ("{{ JSON.price * 2 }} {{ JSON.n + 1 }} {{ -JSON.n }} {{ JSON.id + 1 }}", "2.2 4 -3 228930314431312347"),
         ("{{ JSON.word[1:] }} {{ JSON.items[1:] | length }}", "ea 1"),
+        ("{{ '%s %s %d' | format(JSON.yes, JSON.none, JSON.n) }} {{ 'a' | replace('a', none) }}", "true null 3 null"),
+        ("{{ JSON.none is startingwith('N') }} {{ JSON.word is endingwith('a') }}", "false true"),
         ("{{ 1e308 * 10 }}", "fail: not a finite number"),
         ("line {{ JSON.n }}\n", "line 3\n"),
     ]);
@@ -86,6 +88,8 @@ fn numbers_keep_their_digits() {
         ("{% for p in JSON.prices %}{{ p }}={{ p + 1 }} {% endfor %}", "1.10=2.1 2e3=2001.0 "),
         ("{% for i in JSON.items | selectattr('cost', '<', 5) %}{{ i.cost }}{% endfor %}", "2.50"),
         ("{% for k, v in JSON.user | items %}{{ k }}={{ v }};{% endfor %}", r#"tags=["a b","c"];rate=0.50;"#),
+        ("{{ JSON.prices[:1] }} {{ JSON.prices | reverse | list }}", "[1.10] [2e3,1.10]"),
+        ("{{ dict(JSON.items[0], sku=JSON.price) }}", r#"{"sku":1.10,"cost":2.50}"#),
         ("{% set p = JSON.price %}{{ p }} {{ p > 1 }} {{ [p, 2] | max }}", "1.10 true 2"),
         ("{{ JSON.prices | first }} {{ JSON.prices | join(' ') }} {{ JSON.prices | sum }}", "1.10 1.10 2e3 2001.1"),
     ]);

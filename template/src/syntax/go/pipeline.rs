@@ -60,6 +60,9 @@ impl<'a> Parser<'a> {
     fn command(&mut self, piped: Option<String>) -> Code {
         self.rest = self.rest.trim_start();
         let start = self.rest;
+        if Variable::named(super::keyword(start).0, Variable::ALL).is_some() {
+            return Err(super::actions::mixed_spellings());
+        }
         if let Some(function) = self.function()
             && (piped.is_some() || !self.rest.starts_with('('))
         {
@@ -234,8 +237,6 @@ impl<'a> Parser<'a> {
         if UNSUPPORTED.contains(&name) && !compiler.is_custom(name) {
             let help = format!("there are `if`, `range`, `with`, pipe's helpers, and `{}`", FUNCTIONS.join("`, `"));
             Err(CompileError::new(format!("Go's `{name}` is not supported")).help(help))
-        } else if Variable::named(name, Variable::ALL).is_some() {
-            Err(super::actions::mixed_spellings())
         } else if !known().any(|known| known == name) {
             Err(self.unknown("function", name, known()))
         } else if catalog::ORDERED_OTHERWISE_IN_SPRIG.contains(&name) && !is_piped {

@@ -1,0 +1,3 @@
+module pipe/template/tests/go
+
+go 1.23
