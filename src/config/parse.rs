@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use hcl_edit::structure::Body;
@@ -30,27 +31,27 @@ const SLIPS: [(&str, &str); 7] = [
     (r"^\s*\w+\s*=.*(,)\s*$", "fields are not separated by commas; remove this one"),
 ];
 
+/// The first few of [`SLIPS`].
+const HEREDOC_SLIPS: usize = 2;
+
 pub fn parse(file: usize, text: &str) -> Result<Body, Diagnostic> {
     hcl_edit::parser::parse_body(text).map_err(|error| {
         let offset = text.floor_char_boundary(error.location().offset());
-        let (range, help) =
-            find_slip(text, offset).map_or((offset..offset + 1, None), |(range, help)| (range, Some(help.to_owned())));
+        let (range, help) = find_slip(text, offset, error.message())
+            .map_or((offset..offset + 1, None), |(range, help)| (range, Some(help.to_owned())));
         Diagnostic::error(Span { file, start: range.start, end: range.end }, error.message()).help(help)
     })
 }
 
-/// Looks on the line of the error and, if that opens a heredoc, through the heredoc.
-fn find_slip(text: &str, offset: usize) -> Option<(std::ops::Range<usize>, &'static str)> {
+/// Looks on the line of the error. An error in a heredoc may be placed at its start, so there the
+/// search for the slips that a heredoc can hold goes on.
+fn find_slip(text: &str, offset: usize, message: &str) -> Option<(Range<usize>, &'static str)> {
     static PATTERNS: LazyLock<Vec<Regex>> =
         LazyLock::new(|| SLIPS.iter().map(|(pattern, _)| Regex::new(pattern).expect("a fixed pattern")).collect());
     let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
-    let line = text[start..].lines().next().unwrap_or_default();
-    let (suspect, slips) = match line.split_once("<<") {
-        Some((_, delimiter)) => {
-            let rest = &text[start + line.len()..];
-            (&text[start..][..line.len() + rest.find(delimiter.trim_matches(['-', ' ']))?], 2)
-        }
-        None => (line, SLIPS.len()),
+    let (suspect, slips) = match message.contains("heredoc") {
+        true => (&text[start..], HEREDOC_SLIPS),
+        false => (text[start..].lines().next()?, SLIPS.len()),
     };
     PATTERNS.iter().zip(SLIPS).take(slips).find_map(|(pattern, (_, help))| {
         let found = pattern.captures(suspect)?.get(1)?;

@@ -168,10 +168,8 @@ impl<'a> Loader<'a> {
                     )
                 }
                 Some(_) => match defined.insert((kind, name), block.header()) {
-                    Some(first) => {
-                        Diagnostic::error(block.header(), format!("there is already a `{kind}` named `{name}`"))
-                            .help(format!("the other is at {}; rename one", self.document.sources.locate(first)))
-                    }
+                    Some(first) => Diagnostic::error(block.header(), format!("{kind} `{name}` is defined twice"))
+                        .help(format!("the other is at {}; rename one", self.document.sources.locate(first))),
                     None => continue,
                 },
             };

@@ -1,0 +1,88 @@
+use std::collections::HashMap;
+use std::time::Duration;
+
+use pipe_testharness::{Answer, Gateway, Sink, eventually};
+
+use crate::support::{assert_contains, filter, json_lines, output, output_with, pipe};
+
+fn keyed_lines(count: usize, keys: usize) -> String {
+    (0..count).map(|n| format!("{{\"key\":{},\"n\":{n}}}\n", n % keys)).collect()
+}
+
+#[track_caller]
+fn assert_in_key_order(messages: impl IntoIterator<Item = serde_json::Value>, count: usize) {
+    let (mut last, mut seen) = (HashMap::new(), 0);
+    for message in messages {
+        let n = message["n"].as_u64();
+        assert!(last.insert(message["key"].to_string(), n).flatten() < n, "{message} came late");
+        seen += 1;
+    }
+    assert_eq!(seen, count);
+}
+
+#[tokio::test]
+async fn a_key_keeps_its_order_through_retries() {
+    let sink = Sink::scripted(|request| async move {
+        let mut random = fastrand::Rng::with_seed(request.index as u64);
+        Answer::status(if random.u8(..5) == 0 { 503 } else { 200 }).after(Duration::from_millis(random.u64(..4)))
+    })
+    .await;
+    let stages = "order_by = \"{{ JSON.key }}\"\nretry {\nattempts = \"forever\"\nbackoff = \"1ms\"\n}\naction { output = \"api\" }";
+    filter(output("api", &sink) + &pipe(stages), keyed_lines(1000, 20)).await.success();
+    assert_in_key_order(sink.accepted().iter().map(|request| request.json()), 1000);
+}
+
+#[tokio::test]
+async fn standard_input_keeps_its_order_across_cores_with_failures_in_their_place() {
+    let lines: String = (0..30_000)
+        .map(|n| if n % 1000 == 999 { format!("{{\"n\":{n}}}\n") } else { format!("{{\"n\":{n},\"ok\":1}}\n") })
+        .collect();
+    let stages = "action {\noutput = \"out\"\nset = { \"/copy\" = \"{{ JSON.ok }}\" }\n}\non_fail { output = \"out\" }";
+    assert_in_key_order(json_lines(&filter(pipe(stages), lines).await.success()), 30_000);
+}
+
+#[tokio::test]
+async fn batches_of_one_key_keep_its_order_when_one_is_refused_for_a_while() {
+    let sink =
+        Sink::scripted(|request| async move { Answer::status(if request.index % 3 == 1 { 503 } else { 200 }) }).await;
+    let batching = output_with("api", &sink, "batch {\nsize = 10\nwait = \"10ms\"\n}");
+    filter(batching + &pipe("retry { backoff = \"1ms\" }\naction { output = \"api\" }"), keyed_lines(100, 1))
+        .await
+        .success();
+    let batches: Vec<Vec<serde_json::Value>> =
+        sink.accepted().iter().map(|request| serde_json::from_slice(&request.body).unwrap()).collect();
+    assert_eq!(batches.iter().map(Vec::len).max(), Some(10));
+    assert_in_key_order(batches.concat(), 100);
+}
+
+#[tokio::test]
+async fn a_held_message_stops_only_its_own_key() {
+    let sink =
+        Sink::scripted(|request| async move { Answer::status(if request.json()["n"] == 3 { 400 } else { 200 }) }).await;
+    let stages = "order_by = \"{{ JSON.key }}\"\nretry { max_backoff = \"100ms\" }\naction { output = \"api\" }";
+    let config = "input \"file\" \"in\" { path = \"in.log\" }\n".to_owned() + &output("api", &sink) + &pipe(stages);
+    let mut gateway = Gateway::with(config).file("in.log", keyed_lines(30, 3)).start().await;
+    eventually("retries of the held message", async || sink.requests().len() >= 25).await;
+    assert_eq!(sink.wait_for_accepted(21).await.iter().filter(|request| request.json()["key"] == 0).count(), 1);
+    for report in [gateway.admin("/ready").await, gateway.logs()] {
+        ["line 4", "on_fail", "reload"].iter().for_each(|part| assert_contains(&report, part));
+    }
+    assert_eq!(gateway.metric("pipe_handler_message_held", &[("pipe", "p")]).await, 1.0);
+    assert_eq!(gateway.stop().await, Some(0));
+    assert_eq!(sink.accepted().len(), 21, "a stop lets nothing overtake the held message");
+}
+
+#[tokio::test]
+async fn a_stuck_file_leaves_room_for_the_others() {
+    let sink =
+        Sink::scripted(|request| async move { Answer::status(if request.text() == "poison" { 400 } else { 200 }) })
+            .await;
+    let input = "input \"file\" \"in\" {\npath = \"*.log\"\nmax_in_flight = 64\n}\n".to_owned();
+    let gateway = Gateway::with(input + &output("api", &sink) + &pipe("action { output = \"api\" }"))
+        .file("a.log", "poison\n".repeat(1000))
+        .start()
+        .await;
+    gateway.wait_for_log("is held").await;
+    gateway.write("b.log", "fine\n".repeat(200));
+    sink.wait_for_accepted(200).await;
+}

@@ -1,0 +1,133 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use pipe_testharness::{Answer, Gateway, Sink, eventually};
+
+use crate::support::{Webhook, assert_contains, output, output_with, pipe};
+
+const FILE: &str = "input \"file\" \"in\" { path = \"in.log\" }\n";
+
+async fn reloads(gateway: &Gateway) -> usize {
+    gateway.metric("pipe_reloads_total", &[]).await as usize
+}
+
+fn texts(requests: &[pipe_testharness::Request]) -> Vec<&str> {
+    requests.iter().map(pipe_testharness::Request::text).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn fifty_reloads_under_load_refuse_lose_and_repeat_nothing() {
+    let sink = Sink::start().await;
+    let config = |round: usize| {
+        let api = output_with("api", &sink, &format!("headers = {{ round = {round} }}"));
+        api + &pipe(if round % 5 == 4 { "action { output = \"typo\" }" } else { "action { output = \"api\" }" })
+    };
+    let webhook = Webhook::start(config(0)).await;
+    let is_done = Arc::new(AtomicBool::new(false));
+    let call = |id: usize| {
+        let (caller, is_done) = (webhook.caller.clone(), is_done.clone());
+        tokio::spawn(async move {
+            let mut sent = 0;
+            while !is_done.load(Ordering::Relaxed) {
+                assert_eq!(caller.post(format!("{id}-{sent}")).await.0, 200);
+                sent += 1;
+            }
+            sent
+        })
+    };
+    let callers: Vec<_> = (0..8).map(call).collect();
+    let mut early_memory = 0;
+    for round in 1..=50 {
+        // Every other pair of rounds changes the listener too.
+        let listener = format!("{{\nmax_in_flight = {}\nport = {}\n}}", 1000 + round / 2, webhook.caller.port);
+        webhook.gateway.reload(format!("input \"http\" \"in\" {listener}\n{}", config(round)));
+        eventually("the reload", async || reloads(&webhook.gateway).await == round).await;
+        if round == 10 {
+            early_memory = webhook.gateway.peak_memory();
+        }
+    }
+    assert_eq!(webhook.post("last").await.0, 200);
+    is_done.store(true, Ordering::Relaxed);
+    let sent = 1 + futures_util::future::try_join_all(callers).await.unwrap().iter().sum::<usize>();
+    let requests = sink.requests();
+    assert_eq!((requests.len(), texts(&requests).into_iter().collect::<HashSet<_>>().len()), (sent, sent));
+    assert_eq!(requests.iter().find(|request| request.text() == "last").unwrap().header("round"), Some("50"));
+    assert_eq!(webhook.gateway.metric("pipe_reloads_total", &[("result", "refused")]).await, 10.0);
+    assert!(webhook.gateway.peak_memory() < early_memory + (16 << 20));
+}
+
+#[tokio::test]
+async fn a_message_held_by_a_wrong_url_is_delivered_after_a_reload_and_other_steps_are_not_repeated() {
+    for status in [404, 503] {
+        let (wrong, right, other) = (
+            Sink::scripted(move |_| async move { Answer::status(status) }).await,
+            Sink::start().await,
+            Sink::start().await,
+        );
+        let stages = "retry { backoff = \"1h\" }\naction { output = \"other\" }\naction { output = \"api\" }";
+        let config = |api| FILE.to_owned() + &output("api", api) + &output("other", &other) + &pipe(stages);
+        let gateway = Gateway::with(config(&wrong)).file("in.log", "one\ntwo\n").start().await;
+        wrong.wait_for(1).await;
+        gateway.reload(config(&right));
+        assert_eq!(texts(&right.wait_for(2).await), ["one", "two"]);
+        assert_eq!(texts(&other.wait_for(2).await), ["one", "two"]);
+        eventually("nothing to be held", async || gateway.admin("/ready").await.contains("\"held_count\":0")).await;
+    }
+}
+
+#[tokio::test]
+async fn held_messages_follow_a_renamed_pipe_a_mended_split_and_a_new_on_fail() {
+    let broken = "split = \"JSON.wrong\"\naction { output = \"out\" }";
+    let fixes = [
+        (pipe("split = \"JSON.all\"\naction { output = \"out\" }"), vec!["1", "2", "3"]),
+        (
+            pipe("split = \"JSON.all\"\naction { output = \"out\" }").replace("pipe \"p\"", "pipe \"q\""),
+            vec!["1", "2", "3"],
+        ),
+        (pipe(&format!("{broken}\non_fail {{ output = \"out\" }}")), vec!["{\"all\":[1,2]}", "{\"all\":[3]}"]),
+    ];
+    for (fixed, lines) in fixes {
+        let gateway = Gateway::with(FILE.to_owned() + &pipe(broken))
+            .file("in.log", "{\"all\":[1,2]}\n{\"all\":[3]}\n")
+            .start()
+            .await;
+        gateway.wait_for_log("is held").await;
+        gateway.reload(FILE.to_owned() + &fixed);
+        assert_eq!(gateway.wait_for_lines(lines.len()).await, lines);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_or_empty_configuration_is_reported_and_the_old_one_stays() {
+    let webhook = Webhook::start(pipe("dedupe { key = \"{{ Raw }}\" }\naction { output = \"out\" }")).await;
+    webhook.post("a").await;
+    let fine = webhook.caller.with_input(pipe(
+        "dedupe { key = \"{{ Raw }}\" }\naction {\noutput = \"out\"\ntemplate = \"new {{ Raw }}\"\n}",
+    ));
+    for (index, (config, body)) in [("pipe {", "b"), ("", "c"), (&fine, "d")].into_iter().enumerate() {
+        webhook.gateway.reload(config);
+        eventually("the reload", async || reloads(&webhook.gateway).await > index).await;
+        assert_eq!((webhook.post("a").await.0, webhook.post(body).await.0), (200, 200));
+    }
+    assert_eq!(webhook.gateway.wait_for_lines(4).await, ["a", "b", "c", "new d"]);
+    assert_contains(&webhook.gateway.logs(), "pipe.hcl:1:");
+}
+
+#[tokio::test]
+async fn watch_follows_a_secret_through_a_symlink_swap() {
+    let sink = Sink::start().await;
+    let api = output_with("api", &sink, "auth_bearer { token = file(\"token\") }");
+    let config =
+        "input \"timer\" \"in\" { every = \"50ms\" }\n".to_owned() + &api + &pipe("action { output = \"api\" }");
+    let gateway =
+        Gateway::with(config).file("token", "first\n").file("second", "second\n").args(["--watch"]).start().await;
+    assert_eq!(sink.wait_for(1).await[0].header("authorization"), Some("Bearer first"));
+    std::os::unix::fs::symlink("second", gateway.path("link")).unwrap();
+    std::fs::rename(gateway.path("link"), gateway.path("token")).unwrap();
+    eventually("the new token", async || {
+        sink.requests().last().unwrap().header("authorization") == Some("Bearer second")
+    })
+    .await;
+    assert_eq!(reloads(&gateway).await, 1);
+}

@@ -1,0 +1,77 @@
+use std::fmt::Display;
+
+use pipe_testharness::{Finished, Gateway, Sink, free_port, http_client, pipe_command, run};
+use serde_json::Value;
+
+/// An `http` output that posts to `/NAME` of the sink.
+pub fn output(name: &str, sink: &Sink) -> String {
+    output_with(name, sink, "")
+}
+
+pub fn output_with(name: &str, sink: &Sink, fields: &str) -> String {
+    format!("output \"http\" \"{name}\" {{\nurl = \"{}\"\n{fields}\n}}\n", sink.url(&format!("/{name}")))
+}
+
+/// A pipe `p` on the input `in`, beside an output `out` that is standard output.
+pub fn pipe(stages: &str) -> String {
+    format!("output \"stdout\" \"out\" {{}}\npipe \"p\" {{\ninput = \"in\"\n{stages}\n}}\n")
+}
+
+/// Runs `pipe COMMAND` on a configuration, with this standard input.
+pub async fn command(arguments: &[&str], config: &str, stdin: impl AsRef<[u8]>) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("pipe.hcl"), config).unwrap();
+    run(pipe_command().current_dir(&folder).args(arguments).arg("pipe.hcl"), stdin).await
+}
+
+/// Runs lines through a configuration whose input `in` is standard input.
+pub async fn filter(config: impl Display, lines: impl AsRef<[u8]>) -> Finished {
+    command(&["run"], &format!("input \"stdin\" \"in\" {{}}\n{config}"), lines).await
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// A gateway whose input `in` is an HTTP listener.
+pub struct Webhook {
+    pub gateway: Gateway,
+    pub caller: Caller,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub port: u16,
+    client: reqwest::Client,
+}
+
+impl Webhook {
+    pub async fn start(config: impl Display) -> Self {
+        let caller = Caller { port: free_port(), client: http_client() };
+        Self { gateway: Gateway::start(caller.with_input(config)).await, caller }
+    }
+
+    pub async fn post(&self, body: impl Display) -> (u16, String) {
+        self.caller.post(body).await
+    }
+}
+
+impl Caller {
+    pub fn with_input(&self, config: impl Display) -> String {
+        format!("input \"http\" \"in\" {{ port = {} }}\n{config}", self.port)
+    }
+
+    pub fn request(&self, body: impl Display) -> reqwest::RequestBuilder {
+        self.client.post(format!("http://127.0.0.1:{}/", self.port)).body(body.to_string())
+    }
+
+    pub async fn post(&self, body: impl Display) -> (u16, String) {
+        let response = self.request(body).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
