@@ -71,6 +71,7 @@ table! {
     STORE_ERRORS: Counter "dedupe.store_errors" [pipe] "Calls to the dedupe store that failed.";
 
     TEMPLATE_CALLED: Timer "template.process.called" [output] "The time to render a step's body.";
+    TEMPLATE_SUCCESS: Counter "handler.message.template.success" [output] "Bodies rendered.";
     TEMPLATE_FAILED: Counter "handler.message.template.failed" [output] "Messages that did not fit a step's templates.";
     HEADERS_DROPPED: Counter "output.headers_dropped" [output] "Incoming headers that the destination reserves or cannot hold.";
 

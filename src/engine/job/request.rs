@@ -69,6 +69,7 @@ impl Job {
         let shaped = shape::apply(&variant.shape, scope);
         if let Some(started) = started {
             outlet.template_time.observe(started.elapsed());
+            outlet.template_success.add(shaped.is_ok().into());
         }
         let mut shaped = shaped.map_err(unfit)?;
         if let Some(key) = output.key.as_ref().filter(|_| !shaped.sets_key()) {

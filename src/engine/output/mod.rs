@@ -25,6 +25,7 @@ pub const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 pub struct Outlet {
     pub plan: Arc<OutputPlan>,
     pub template_time: Timer,
+    pub template_success: Counter,
     pub template_failed: Counter,
     pub headers_dropped: Counter,
     writer: Arc<Writer>,
@@ -47,6 +48,7 @@ impl Outlet {
         let (metrics, name) = (&environment.telemetry.metrics, [plan.name.as_str()]);
         Arc::new(Self {
             template_time: metrics.series(table::TEMPLATE_CALLED, name),
+            template_success: metrics.series(table::TEMPLATE_SUCCESS, name),
             template_failed: metrics.series(table::TEMPLATE_FAILED, name),
             headers_dropped: metrics.series(table::HEADERS_DROPPED, name),
             plan,
