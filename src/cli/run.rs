@@ -75,6 +75,8 @@ struct Signals {
 
 impl Signals {
     fn new() -> io::Result<Self> {
+        // With a handler, a write past the file size limit fails like one to a full disk, and kills nothing.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
