@@ -49,3 +49,4 @@ moto() { once moto-5.2.7 "bin/$1" from_pypi 'moto[server]==5.2.7'; }
 install_prometheus() { once prometheus usr/bin/prometheus from_debian prometheus; }
 install_promtool() { once prometheus usr/bin/promtool from_debian prometheus; }
 install_redis() { command -v redis-server || fail "redis-server is missing: apt-get install redis-server"; }
+install_logrotate() { PATH=$PATH:/usr/sbin command -v logrotate || fail "logrotate is missing: apt-get install logrotate"; }

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, Command};
 
-use crate::{eventually, within};
+use crate::{eventually, run, within};
 
 const LOG_LINES_SHOWN: usize = 100;
 
@@ -116,6 +116,14 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process is running");
         let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         field.and_then(|kib| kib.trim().parse::<u64>().ok()).expect("the process is running") * 1024
+    }
+
+    /// Makes writes past this size of any file fail, as on a full disk; `None` lifts the limit.
+    pub async fn limit_file_size(&self, bytes: Option<u64>) {
+        let limit = bytes.map_or("unlimited".into(), |bytes| bytes.to_string());
+        run(Command::new("prlimit").args([format!("--pid={}", self.pid()), format!("--fsize={limit}:")]), "")
+            .await
+            .success();
     }
 
     /// User and system time of the running process, over all its threads.

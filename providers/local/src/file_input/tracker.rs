@@ -92,9 +92,7 @@ impl Tracker {
             tail.problem = None;
             match tail.read(room) {
                 Ok(messages) if !messages.is_empty() => {
-                    // Without `follow` there is no hurry for other files, and each is read in one piece.
-                    let is_turn_over = self.spec.follow && !tail.is_buffering();
-                    self.turn = if is_turn_over { self.after_lane_of(index) } else { index };
+                    self.turn = if tail.is_buffering() { index } else { self.after_lane_of(index) };
                     return Ok(Some(messages));
                 }
                 Ok(_) if tail.condition != Condition::Truncated => {}

@@ -57,7 +57,7 @@ impl Writer {
 
             let mut outcomes = std::iter::repeat_n(Ok(None), count);
             results.extend(run.iter().map(|request| match earlier_failure(request) {
-                Some(error) => Err(error.clone()),
+                Some(error) => Err(Error::transient(format!("it waits for an earlier message: {error}"))),
                 None => outcomes.next().unwrap_or_else(|| appended.clone().map(|()| None)),
             }));
             if let Err(error) = appended {
