@@ -80,7 +80,8 @@ impl Job {
             shape::add_headers(&mut shaped.content.headers, &output.headers, scope).map_err(unfit)?;
             check_headers(&shaped.content.headers, outlet)
                 .map_err(|reason| Failure::new(stage.name(), &reason, Refusal::Unfit))?;
-            if traits.http && !(is_lookup && traits.bodiless_lookups) {
+            // An output that joins messages names the type of the whole.
+            if traits.http && !traits.joins && !(is_lookup && traits.bodiless_lookups) {
                 shaped.add_http_type();
             }
             let report = cause.filter(|_| !traits.http).map(|cause| self.failure_headers(cause));

@@ -119,7 +119,11 @@ impl Batch {
         }
     }
 
-    async fn write(self, writer: &Writer) {
+    async fn write(mut self, writer: &Writer) {
+        if writer.plan.traits.joins {
+            // Retries come back in any order, and the same messages must make the same request.
+            self.entries.sort_by_key(|entry| entry.ticket.received);
+        }
         let mut requests = Vec::with_capacity(self.count);
         let take_requests = |entry: Entry| {
             let count = entry.requests.len();
