@@ -20,7 +20,8 @@ impl Collected {
         if self.len() == 0 {
             self.only = chunk;
         } else {
-            self.joined.reserve(self.only.len() + chunk.len());
+            // A few sizes only, so that one body's memory fits the next.
+            self.joined.reserve_exact((self.len() + chunk.len()).next_power_of_two() - self.joined.len());
             self.joined.extend_from_slice(&std::mem::take(&mut self.only));
             self.joined.extend_from_slice(&chunk);
         }

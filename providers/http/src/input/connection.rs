@@ -23,7 +23,8 @@ use super::reply::{self, Reply};
 use super::table::Table;
 use super::tls::Handshake;
 
-const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// Also the size of an HTTP/1 read buffer, which every stalled upload keeps.
+const MAX_HEADER_BYTES: u32 = 32 << 10;
 
 /// How long a closing connection may take to finish an upload or to read its last answer.
 const GRACE: Duration = Duration::from_secs(3);

@@ -63,8 +63,8 @@ impl Batch {
             wants_reply: members().any(|request| request.wants_reply),
             ..Request::default()
         };
-        if let Some(content_type) = self.format.content_type(joined.headers.get("content-type")) {
-            joined.headers.set("content-type", content_type.as_bytes());
+        if joined.headers.get("content-type").is_none() {
+            joined.headers.push("content-type", self.format.content_type().as_bytes());
         }
         let verdict = sender.send(&joined).await;
         written.iter_mut().filter(|added| added.is_ok()).for_each(|member| member.clone_from(&verdict));
@@ -90,13 +90,10 @@ impl Format {
         Ok(())
     }
 
-    /// The type of the joined body, unless the members' own is true of it too.
-    fn content_type(self, of_members: Option<&[u8]>) -> Option<&'static str> {
-        let given = String::from_utf8_lossy(of_members.unwrap_or_default()).to_ascii_lowercase();
-        let (fitting, usual): (&[&str], _) = match self {
-            Self::JsonArray => (&["+json", JSON], JSON),
-            Self::Lines => (&["text/", "ndjson", "jsonl"], "application/x-ndjson"),
-        };
-        (!fitting.iter().any(|part| given.contains(part))).then_some(usual)
+    fn content_type(self) -> &'static str {
+        match self {
+            Self::JsonArray => JSON,
+            Self::Lines => "application/x-ndjson",
+        }
     }
 }

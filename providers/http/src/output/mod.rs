@@ -46,7 +46,7 @@ impl HttpOutput {
         let (statuses, batch) = (Statuses::declare(fields), Batch::declare(fields));
         let tls = tls::Declared::declare(fields);
         let url = address.into_url(fields, tls.wants_https.unwrap_or(tls.blocks.is_some()));
-        let sample = url.skeleton("0").and_then(|text| target::parse(&text).ok());
+        let sample = target::sample(&url).and_then(Result::ok);
         let credentials = Credentials::declare(fields, sample.as_ref());
 
         let is_plain = sample.is_some_and(|url| url.scheme() == "http");

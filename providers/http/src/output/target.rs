@@ -62,16 +62,21 @@ impl Address {
         fields.mask_url(&text.expose());
         let stands_in = text.stands_in;
         let url = fields.templated(name, text, Place::Url { allow_hosts: self.allow_hosts });
-        // A placeholder at the very start may stand for the scheme, which no stand-in could.
-        let sample =
-            url.skeleton("0").filter(|sample| !stands_in && (url.constant().is_some() || !sample.starts_with('0')));
-        match sample.as_deref().map(parse) {
+        match sample(&url).filter(|_| !stands_in) {
             Some(Ok(sample)) => user_info(&sample).into_iter().for_each(|credentials| fields.mask(&credentials)),
             Some(Err(error)) => fields.invalid(name, error),
             None => {}
         }
         url
     }
+}
+
+/// The URL with stand-ins for its placeholders; `None` when too little of it is known at load.
+pub fn sample(url: &Templated) -> Option<Result<Url, Error>> {
+    // A port needs a digit, and the end of a host name a letter.
+    let (with_digits, with_letters) = (url.skeleton("0")?, url.skeleton("x")?);
+    let has_known_start = with_digits.bytes().next() == with_letters.bytes().next();
+    has_known_start.then(|| parse(&with_digits).or_else(|_| parse(&with_letters)))
 }
 
 fn join(is_https: bool, server: Text, port: Option<u16>, path: Option<Text>) -> Text {

@@ -59,14 +59,17 @@ async fn the_reply_is_the_verdict_of_all() {
 
     let [first, retry] = &sink.requests()[..] else { panic!("two requests should arrive") };
     assert_eq!(sorted_numbers(retry), [1, 2, 3]);
+    assert_eq!(first.body, retry.body);
     assert_eq!(first.header("idempotency-key"), retry.header("idempotency-key"));
 }
 
 #[tokio::test]
 async fn a_batch_that_does_not_fill_goes_after_its_wait() {
-    let (relay, sink) = output(r#"batch { wait = "50ms" }"#).with_sink().await;
+    let (relay, sink) =
+        output("batch { wait = \"50ms\" }\nheaders = { Content-Type = \"application/x-own\" }").with_sink().await;
     assert_eq!(relay.send(r#"{"a": 1}"#).await, 200);
     assert_eq!(sink.requests()[0].json(), json!([{"a": 1}]));
+    assert_eq!(sink.requests()[0].header("content-type"), Some("application/x-own"));
 }
 
 #[tokio::test]

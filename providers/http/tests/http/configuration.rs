@@ -63,6 +63,12 @@ async fn bad_outputs() {
 }
 
 #[tokio::test]
+async fn a_placeholder_may_end_the_host_name() {
+    let config = output(r#"allow_hosts = "api.example""#).config(8080, "http://api.{{ JSON.zone }}/");
+    validate(&config, &[]).await.success();
+}
+
+#[tokio::test]
 async fn inputs_that_cannot_share_their_port() {
     let ca = TestCa::generate();
     let first = input("path = \"/a/{id}\"\nserver = \"127.0.0.1\"").config(8080, URL);

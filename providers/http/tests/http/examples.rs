@@ -1,6 +1,6 @@
 //! The webhook examples, run as they stand.
 
-use pipe_testharness::{Answer, Gateway, Sink, free_port, http_client, program, run, server, unique};
+use pipe_testharness::{Answer, Gateway, Sink, free_port, http_client, run, server, unique};
 use serde_json::json;
 
 use crate::support::*;
@@ -55,7 +55,7 @@ async fn stripe_to_kafka_writes_each_event_once() {
             http_client().post(format!("http://127.0.0.1:{port}/stripe")).header("stripe-signature", signature);
         assert_eq!(status(request.body(body)).await, 200);
     }
-    let mut kcat = tokio::process::Command::new(program("kcat"));
+    let mut kcat = tokio::process::Command::new("kcat");
     let records = run(kcat.args(["-C", "-e", "-q", "-b", &brokers, "-t", &topic, "-f", "%k %s\n"]), "").await.success();
     assert_eq!(records, format!("in_1 {}\nin_1 {}\n", event("evt_1"), event("evt_2")));
 }

@@ -48,6 +48,7 @@ async fn templates_see_the_path_query_form_and_headers() {
     assert_eq!(status(request.body("name=Zo%C3%AB")).await, 200);
     let meta = json!({
         "input": "in",
+        "tombstone": false,
         "method": "POST",
         "path": "/caf%C3%A9/a%20b/x/y",
         "params": {"id": "a b", "rest": "x/y"},

@@ -57,7 +57,7 @@ async fn deeply_nested_json_is_refused() {
 #[tokio::test]
 async fn oversized_headers_are_refused() {
     let (relay, _sink) = Blocks::default().with_sink().await;
-    let mut stream = relay.connect(format!("POST / HTTP/1.1\r\nx-long: {}", "x".repeat(64 << 10))).await;
+    let mut stream = relay.connect(format!("POST / HTTP/1.1\r\nx-long: {}", "x".repeat(32 << 10))).await;
     let head = read_head(&mut stream).await;
     assert!(head.starts_with("HTTP/1.1 431"), "{head}");
 }

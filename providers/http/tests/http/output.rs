@@ -65,8 +65,8 @@ async fn only_the_headers_asked_for_travel() {
     let sent = &sink.requests()[0];
     let mut names: Vec<_> = sent.headers.keys().map(|name| name.as_str()).collect();
     names.sort_unstable();
-    let expected = "content-length content-type host idempotency-key traceparent user-agent x-api-key x-tenant";
-    assert_eq!(names.join(" "), expected);
+    let expected = "content-length host idempotency-key traceparent user-agent x-api-key x-tenant";
+    assert_eq!(names.join(" "), expected, "an empty body has a length but no type");
     assert_eq!(sent.header("host"), Some(&*format!("127.0.0.1:{}", sink.port())));
 }
 
