@@ -35,7 +35,7 @@ impl Api {
 
     /// Asks about a stream or a consumer, which may not exist.
     pub async fn look_up<T: DeserializeOwned>(&self, purpose: &str, subject: String) -> Result<Option<T>, Error> {
-        match self.request(subject, &()).await? {
+        match self.request(subject, &serde_json::json!({})).await? {
             Ok(found) => Ok(Some(found)),
             Err(error) if matches!(error.kind(), ErrorCode::STREAM_NOT_FOUND | ErrorCode::CONSUMER_NOT_FOUND) => {
                 Ok(None)
