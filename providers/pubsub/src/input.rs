@@ -15,7 +15,7 @@ use pipe_api::{
 };
 use tokio::sync::mpsc;
 use tokio::task::unconstrained;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -23,7 +23,6 @@ use crate::TOMBSTONE;
 use crate::service::{Service, client_failed};
 use crate::stream::{Pulled, Puller};
 
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many messages' failures are remembered; beyond that their delays start again from the shortest.
 const MAX_REMEMBERED: usize = 65_536;
 
@@ -164,10 +163,8 @@ impl Input for Subscription {
         // A message that is dropped goes back.
         while waiting.next().await.is_some() {}
         self.tasks.close();
-        let sent = timeout(CLOSE_TIMEOUT, self.tasks.wait()).await;
-        sent.map_err(|_| {
-            Error::transient("Pub/Sub did not take the last acknowledgements; it will repeat those messages")
-        })
+        self.tasks.wait().await;
+        Ok(())
     }
 }
 

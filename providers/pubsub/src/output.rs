@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,24 +82,15 @@ struct Topic {
     patience: Duration,
 }
 
-/// The transient failure that each order key has met in this write.
-type Failures = HashMap<OrderKey, Error>;
-
 #[async_trait]
 impl Output for Topic {
     async fn write(&self, mut batch: &[Arc<Request>]) -> Vec<Written> {
         let deadline = Instant::now() + self.patience;
-        let (mut results, mut failures) = (Vec::with_capacity(batch.len()), Failures::new());
+        let (mut results, mut failed_keys) = (Vec::with_capacity(batch.len()), HashSet::new());
         while let Some(wave) = batch.split_off(..self.wave_length(batch)).filter(|wave| !wave.is_empty()) {
-            for (request, published) in wave.iter().zip(self.publish(wave, &failures)) {
+            for (request, published) in wave.iter().zip(self.publish(wave, &mut failed_keys)) {
                 let result = async { timeout_at(deadline, published?).await.map_err(|_| too_slow())?.map_err(explain) };
-                let result = result.await.map(|_message_id| None);
-                if let (Some(order), Err(error)) = (request.order, &result)
-                    && error.is_transient()
-                {
-                    failures.insert(order, error.clone());
-                }
-                results.push(result);
+                results.push(result.await.map(|_message_id| None).inspect_err(|_| failed_keys.extend(request.order)));
             }
         }
         results
@@ -120,13 +111,15 @@ impl Topic {
 
     /// A publisher keeps a task for every key that it has seen, and pauses a key at its first failure.
     /// So each wave has publishers of its own, which send all that they hold when they are dropped.
-    fn publish(&self, wave: &[Arc<Request>], failures: &Failures) -> Vec<Result<PublishFuture, Error>> {
+    fn publish(&self, wave: &[Arc<Request>], failed_keys: &mut HashSet<OrderKey>) -> Vec<Result<PublishFuture, Error>> {
         let mut publishers = HashMap::new();
         let mut results = Vec::with_capacity(wave.len());
         for request in wave {
-            let message = match request.order.and_then(|order| failures.get(&order)) {
-                Some(error) => Err(error.clone()),
-                None => encode(request),
+            let message = match request.order {
+                Some(key) if failed_keys.contains(&key) => {
+                    Err(Error::transient("an earlier message of its key failed"))
+                }
+                _ => encode(request).inspect_err(|_| failed_keys.extend(request.order)),
             };
             let topic = request.field(&self.topic);
             let publisher = publishers.entry(topic).or_insert_with(|| self.publisher(topic));

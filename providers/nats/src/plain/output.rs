@@ -70,8 +70,15 @@ impl Publisher {
 
     async fn publish(&self, batch: &[Arc<Request>]) -> Result<Vec<Written>, Error> {
         let mut results = Vec::with_capacity(batch.len());
+        let mut failed_keys = Vec::new();
         for request in batch {
-            results.push(self.send(request, None).await.map(|()| None));
+            let result = match request.order {
+                Some(key) if failed_keys.contains(&key) => {
+                    Err(Error::transient("an earlier message of its key failed"))
+                }
+                _ => self.send(request, None).await.inspect_err(|_| failed_keys.extend(request.order)),
+            };
+            results.push(result.map(|()| None));
         }
         self.connection.client.flush().await.map_err(client_failed)?;
         Ok(results)
