@@ -104,5 +104,8 @@ async fn ping(mut connection: MultiplexedConnection) -> RedisResult<MultiplexedC
 }
 
 fn is_refused_login(error: &RedisError) -> bool {
-    error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+    error.kind() == ErrorKind::AuthenticationFailed
+        || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+        // The client drops the code when it is the choice of a database that was refused.
+        || error.detail().is_some_and(|detail| detail.starts_with("Authentication required"))
 }
