@@ -21,6 +21,8 @@ pub struct Segment {
     path: PathBuf,
     /// Opened on demand. After an I/O error redb refuses all work until it is opened again.
     database: Option<Database>,
+    /// Its checksums have been verified, or this run wrote it. That waits for its first use, to keep a start quick.
+    is_trusted: bool,
     last_used: Instant,
     contents: Contents,
 }
@@ -52,15 +54,15 @@ impl Segment {
             Ok::<_, redb::Error>(database)
         };
         let database = Some(create().map_err(|error| describe(&path, error))?);
-        Ok(Self { path, database, last_used: Instant::now(), contents: Contents::default() })
+        Ok(Self { path, database, is_trusted: true, last_used: Instant::now(), contents: Contents::default() })
     }
 
     /// Counts the records, and leaves the file closed.
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         let extent = fs::metadata(&path).map_err(|error| describe(&path, error))?.len() as usize;
         let contents = Contents { extent, ..Contents::default() };
-        let mut segment = Self { path, database: None, last_used: Instant::now(), contents };
-        segment.connect()?;
+        let mut segment = Self { path, database: None, is_trusted: false, last_used: Instant::now(), contents };
+        segment.connect(false)?;
         Ok(segment)
     }
 
@@ -174,14 +176,16 @@ impl Segment {
         &mut self,
         work: impl FnOnce(&Database, &mut Contents) -> Result<T, redb::Error>,
     ) -> Result<T, Error> {
-        let database = self.database.take().map_or_else(|| self.connect(), Ok)?;
+        let database = self.database.take().map_or_else(|| self.connect(!self.is_trusted), Ok)?;
+        self.is_trusted = true;
         let done = work(&database, &mut self.contents).map_err(|error| describe(&self.path, error))?;
         (self.database, self.last_used) = (Some(database), Instant::now());
         Ok(done)
     }
 
-    fn connect(&mut self) -> Result<Database, Error> {
-        let database = builder().open(&self.path).map_err(|error| describe(&self.path, error))?;
+    fn connect(&mut self, verifies: bool) -> Result<Database, Error> {
+        let database = builder().set_check_integrity_on_open(verifies).open(&self.path);
+        let database = database.map_err(|error| describe(&self.path, error))?;
         let version = fact(&database, "version").map_err(|error| describe(&self.path, error))?;
         if version != VERSION {
             return Err(Error::permanent(format!(

@@ -136,6 +136,15 @@ async fn a_newer_or_damaged_segment_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn a_changed_byte_is_never_delivered() {
+    let mut segment = VERSION_1.to_vec();
+    segment[VERSION_1.windows(4).position(|bytes| bytes == b"body").unwrap()] ^= 1;
+    let (data, _) = spool_of(&segment);
+    let error = open(data.path()).await.unwrap().reader().read(ROOM).await.err().unwrap();
+    assert!(error.to_string().contains("1.redb is damaged"), "{error}");
+}
+
+#[tokio::test]
 async fn the_next_reader_gets_what_has_not_settled() {
     let data = tempfile::tempdir().unwrap();
     let spool = open(data.path()).await.unwrap();
