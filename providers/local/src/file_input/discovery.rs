@@ -28,7 +28,7 @@ pub enum Newcomers {
 
 /// Brings `tails` up to date, and returns whether there are new ones.
 pub fn scan(tails: &mut Vec<Tail>, glob: &Glob, newcomers: Newcomers) -> bool {
-    let mut unknown = glob.list();
+    let mut unknown = list(glob, tails);
     let mut neighbours = Neighbours::default();
     for tail in tails.iter_mut().filter(|tail| tail.condition == Condition::Intact) {
         locate(tail, glob, &mut unknown, &mut neighbours);
@@ -36,7 +36,7 @@ pub fn scan(tails: &mut Vec<Tail>, glob: &Glob, newcomers: Newcomers) -> bool {
     tails.retain(|tail| tail.condition != Condition::Gone || !tail.is_delivered());
     if tails.iter().any(|tail| tail.condition == Condition::Truncated) {
         // The copy was made before the truncation, which may have come after the listing.
-        unknown = glob.list();
+        unknown = list(glob, tails);
         find_copies(tails, &mut unknown);
     }
 
@@ -56,6 +56,22 @@ pub fn scan(tails: &mut Vec<Tail>, glob: &Glob, newcomers: Newcomers) -> bool {
     }
     tails.sort_by_cached_key(|tail| (tail.location.name.clone(), tail.age_rank()));
     tails.len() > known
+}
+
+/// A listing that overlaps a chain of renames may miss a file, so one that brings news is made
+/// again until two agree.
+fn list(glob: &Glob, tails: &[Tail]) -> HashMap<Inode, Found> {
+    const ATTEMPTS: usize = 4;
+    let mut expected: HashSet<_> = tails.iter().map(|tail| tail.inode).collect();
+    let mut found = glob.list();
+    for _ in 1..ATTEMPTS {
+        let inodes = found.keys().copied().collect();
+        if inodes == expected {
+            break;
+        }
+        (expected, found) = (inodes, glob.list());
+    }
+    found
 }
 
 /// Finds the tail's file by its inode, and takes it out of `unknown`.

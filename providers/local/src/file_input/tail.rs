@@ -218,6 +218,11 @@ impl Tail {
 
     fn fill(&mut self) -> io::Result<()> {
         let file = self.file()?;
+        // With nothing read, only the length shows a truncation. The next look finds the copy, which comes first.
+        if self.read.offset == 0 && file.metadata()?.len() < self.length {
+            self.length = 0;
+            return Ok(());
+        }
         if self.buffer.position() == (Position { offset: self.read.offset, line: 0 }) {
             let start = starting_point(&file, self.read.offset)?;
             if start.offset > self.read.offset {
