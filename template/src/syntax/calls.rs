@@ -78,6 +78,9 @@ impl Rewriter<'_> {
         };
         let subject = match subject {
             Some(subject) if reads_text => format!("{}|__concat('')", self.code(subject, Use::Printed)?),
+            Some(subject) if matches!(name, "int" | "float") && !is_custom => {
+                format!("{}|__decoded", self.code(subject, operands)?)
+            }
             Some(subject) if matches!(name, "list" | "reverse") && !is_custom => self.rearranged(subject, purpose)?,
             Some(subject) => self.code(subject, operands)?,
             None => CAPTURED.to_owned(),

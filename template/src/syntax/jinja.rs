@@ -16,7 +16,7 @@ pub fn parse(rewriter: &mut Rewriter<'_>) -> Result<Vec<Node>, CompileError> {
     let source = rewriter.source;
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     let syntax = syntax.map_err(|error| source.syntax_error(&error))?;
-    let mut reader = Reader { tags: tags(source, syntax.clone()), rewriter };
+    let mut reader = Reader { tags: tags(source, syntax.clone()), rewriter, can_jump: false };
     let template = machinery::parse(&source.text, "", syntax).map_err(|error| {
         let tag = reader.tag_at(error.range().map_or(source.text.len(), |range| range.start));
         source.syntax_error(&error).at(&tag)
@@ -43,6 +43,8 @@ fn tags(source: &Source, syntax: SyntaxConfig) -> Vec<Range<usize>> {
 struct Reader<'a, 'r> {
     rewriter: &'r mut Rewriter<'a>,
     tags: Vec<Range<usize>>,
+    /// MiniJinja loses track of its frames when `break` or `continue` leaves any block but an `if`.
+    can_jump: bool,
 }
 
 impl Reader<'_, '_> {
@@ -59,6 +61,11 @@ impl Reader<'_, '_> {
             self.statement(statement, &tag, &mut nodes).map_err(|error| error.at(&tag))?;
         }
         Ok(nodes)
+    }
+
+    fn body(&mut self, statements: &[Stmt<'_>], can_jump: bool) -> Result<Vec<Node>, CompileError> {
+        let outer = std::mem::replace(&mut self.can_jump, can_jump);
+        self.nodes(statements).inspect(|_| self.can_jump = outer)
     }
 
     fn statement(&mut self, statement: &Stmt<'_>, tag: &Tag, nodes: &mut Vec<Node>) -> Result<(), CompileError> {
@@ -88,6 +95,9 @@ impl Reader<'_, '_> {
             }
             Stmt::FilterBlock(block) => {
                 nodes.extend([self.capture(&block.body, tag)?, self.print(&block.filter, tag)?])
+            }
+            Stmt::Break(_) | Stmt::Continue(_) if !self.can_jump => {
+                return Err(CompileError::new("this must be right inside a loop, or inside an `if` there"));
             }
             Stmt::Break(_) => nodes.push(Node::Jump(Statement::new("break", tag))),
             Stmt::Continue(_) => nodes.push(Node::Jump(Statement::new("continue", tag))),
@@ -122,7 +132,7 @@ impl Reader<'_, '_> {
             header = format!("{header} if {}", self.rewriter.code(filter, Use::Computed)?);
         }
         self.rewriter.declare("loop")?;
-        let body = self.nodes(&each.body)?;
+        let body = self.body(&each.body, true)?;
         self.rewriter.locals.truncate(outer);
         Ok(Node::each(&header, body, self.nodes(&each.else_body)?, tag))
     }
@@ -134,13 +144,13 @@ impl Reader<'_, '_> {
             let (target, value) = self.assignment(target, value)?;
             body.push(Node::set(&target, &value, tag));
         }
-        body.extend(self.nodes(&with.body)?);
+        body.extend(self.body(&with.body, false)?);
         self.rewriter.locals.truncate(outer);
         Ok(Node::Block(Block { flow: Flow::Branch, arms: vec![(Statement::new("with", tag), body)], end: "endwith" }))
     }
 
     fn capture(&mut self, body: &[Stmt<'_>], tag: &Tag) -> Result<Node, CompileError> {
-        let arms = vec![(Statement::new(format!("set {CAPTURED}"), tag), self.nodes(body)?)];
+        let arms = vec![(Statement::new(format!("set {CAPTURED}"), tag), self.body(body, false)?)];
         Ok(Node::Block(Block { flow: Flow::Capture, arms, end: "endset" }))
     }
 

@@ -168,6 +168,7 @@ impl<'a> Rewriter<'a> {
             (Some(comparison), _) => compare(&left, comparison, &right),
             (_, "and" | "or") => format!("({left} {operator} {right})"),
             (_, "~") => format!("{left}|__concat({right})"),
+            (_, "*") => unless_missing("(__held(0) * __held(1))|__paid", &left, &right),
             _ => unless_missing(&format!("__held(0) {operator} __held(1)"), &left, &right),
         })
     }

@@ -1,6 +1,6 @@
 //! What rewritten code calls in place of MiniJinja's own lookups and operators.
 
-use minijinja::value::{Rest, ValueOrKwargs};
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, State, Value};
 use smallvec::SmallVec;
 
@@ -14,6 +14,8 @@ pub fn register(environment: &mut Environment<'static>) {
         Ok(named(value::item(parent, key, form(is_exact))?, name))
     });
     environment.add_filter("__each", value::elements);
+    environment.add_filter("__paid", |state: &State, value: Value| pay_for_elements(state, &value).map(|()| value));
+    environment.add_filter("__decoded", |value: &Value| value.as_bytes().map_or(value.clone(), value::text_or_bytes));
     environment.add_filter("__members", members);
     environment.add_filter("__formattable", formattable);
     environment.add_filter("__concat", concat);
@@ -25,11 +27,8 @@ pub fn register(environment: &mut Environment<'static>) {
     });
     for (comparison, names) in Comparison::NAMES {
         let holds = move |state: &State, left: &Value, right: &Value| -> Outcome<bool> {
-            if right.as_object().is_some()
-                && comparison == Comparison::In
-                && right.kind() != minijinja::value::ValueKind::Map
-            {
-                state.consume_fuel(right.len().unwrap_or(0) as u64)?;
+            if comparison == Comparison::In {
+                pay_for_elements(state, right)?;
             }
             Ok(comparison.holds(left, right))
         };
@@ -48,6 +47,14 @@ pub fn register(environment: &mut Environment<'static>) {
 
 fn form(is_exact: bool) -> Form {
     if is_exact { Form::Exact } else { Form::Plain }
+}
+
+/// MiniJinja charges nothing for a repeated list, which is lazy, nor for our own walks over a list.
+fn pay_for_elements(state: &State, value: &Value) -> Outcome<()> {
+    match value.kind() {
+        ValueKind::Seq | ValueKind::Iterable => state.consume_fuel(value.len().unwrap_or(0) as u64),
+        _ => Ok(()),
+    }
 }
 
 fn named(value: Value, name: &str) -> Value {

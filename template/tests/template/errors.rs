@@ -39,6 +39,8 @@ fn what_cannot_work_is_refused_at_load() {
         ("{{ JSON | pointer('a') }}", "load: starts with `/`"),
         ("{{ Timestamp | date('%!') }}", "load: bad argument to `date`"),
         ("{{ Raw | hmac_sha256 }}", "load: wrong number of arguments"),
+        ("{% for a in [1] %}{% with b = 1 %}{% continue %}{% endwith %}{% endfor %}", "load: right inside a loop"),
+        ("{% for a in [] %}{% else %}{% break %}{% endfor %}", "load: inside a loop"),
         ("{% include 'x' %}", "load: not supported"),
         ("{% macro m() %}{% endmacro %}", "load: not supported"),
         ("{% set JSON = 1 %}", "load: cannot be assigned"),
@@ -76,6 +78,7 @@ fn a_template_that_runs_away_is_stopped() {
     check_order(&[
         ("{% for i in range(10**9) %}x{% endfor %}", "fail: too many"),
         ("{{ 'x' * JSON.id }}", "fail: "),
+        ("{{ [1] * 10**8 }}", "fail: too much work"),
         ("{{ 'x' * 10**9 }}", "fail: "),
         ("{% set n = namespace() %}{% set n.me = n %}{{ n }}", "fail: nested deeper"),
     ]);

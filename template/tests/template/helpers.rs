@@ -66,6 +66,7 @@ fn helpers_combine_with_the_built_ins() {
         ),
     ]);
     assert_eq!(outcome("{{ 'ab' | regex_replace('(a)(?P<x>b)', '${x}$1') }}", &BODY, &scope("")), "ba");
+    check(&BODY, &scope("12"), &[("{{ Raw | int + 1 }} {{ Raw | float }}", "13 12.0")]);
     check(&BODY, &scope(" Té\nb "), &[("{{ Raw | trim | upper | lines }} {{ Raw | length }}", r#"["TÉ","B"] 7"#)]);
 }
 
