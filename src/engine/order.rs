@@ -23,6 +23,10 @@ impl<T> Sequencer<T> {
         was_idle
     }
 
+    pub fn live_keys(&self) -> usize {
+        self.0.len()
+    }
+
     /// Adds all that waits to the worker's `hand`. `false`, when both are empty, ends the worker's duty.
     pub fn take(&mut self, key: OrderKey, hand: &mut VecDeque<T>) -> bool {
         let Entry::Occupied(mut queue) = self.0.entry(key) else { return false };

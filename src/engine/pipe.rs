@@ -27,6 +27,8 @@ pub struct Pipe {
     pub plan: Arc<PipePlan>,
     /// In the order of the plan's targets.
     pub targets: Vec<Target>,
+    /// One of them waits to fill its batches.
+    pub lingers: bool,
     pub claims: Option<Arc<Claims>>,
     /// In the order of the plan's preparations.
     pub caches: Vec<Option<Cache>>,
@@ -85,6 +87,7 @@ impl Pipe {
                 .iter()
                 .map(|target| Target::new(name, target, &outlets[&target.output], metrics))
                 .collect(),
+            lingers: plan.targets.iter().any(|target| !outlets[&target.output].plan.traits.linger.is_zero()),
             claims: plan.dedupe.as_ref().map(|dedupe| stores[&StoreName::of(dedupe)].clone()),
             caches: plan.preparations.iter().map(new_cache).collect(),
             metrics: PipeMetrics::new(name, metrics),

@@ -180,3 +180,17 @@ async fn a_delivery_goes_on_when_its_caller_hangs_up() {
     }
     assert_eq!(webhook.gateway.wait_for_lines(1).await, ["done"]);
 }
+
+#[tokio::test]
+async fn a_batch_is_retried_as_the_same_request_and_its_members_share_the_verdict() {
+    for order in ["", "order_by = false"] {
+        let sink = Sink::scripted(|request| async move { Answer::status([503, 503, 400][request.index]) }).await;
+        let api = output_with("api", &sink, "batch {\nsize = 6\nwait = \"1m\"\n}");
+        let stages =
+            format!("{order}\n{SEND}\non_fail {{\noutput = \"out\"\ntemplate = \"{{{{ Error.attempts }}}}\"\n}}");
+        assert_eq!(filter(api + &pipe(&stages), "1\n2\n3\n4\n5\n6\n").await.success(), "3\n".repeat(6));
+        let requests = sink.requests();
+        let sent: Vec<_> = requests.iter().map(|request| (request.text(), request.header("idempotency-key"))).collect();
+        assert_eq!(sent, [sent[0]; 3]);
+    }
+}

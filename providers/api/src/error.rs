@@ -12,10 +12,10 @@ pub enum ErrorKind {
 }
 
 /// Why a provider could not do something. Its text names the cause, the place and the remedy.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Details {
     kind: ErrorKind,
     message: String,

@@ -65,11 +65,17 @@ struct Ahead {
 struct Progress {
     /// The steps that have succeeded, by id, with their replies. They are never repeated.
     done: SmallVec<[(u64, Option<Arc<Reply>>); 1]>,
-    /// The result of a first attempt that was made as part of a run.
-    first_error: Option<Error>,
+    /// How the attempts that were made as part of a run ended, and how many they were.
+    known_error: Option<(Error, u32)>,
     held: Option<HeldEntry>,
     /// It has used up its attempts, and now gets one at a time.
     is_exhausted: bool,
+}
+
+impl Progress {
+    fn is_untried(&self) -> bool {
+        self.done.is_empty() && self.known_error.is_none()
+    }
 }
 
 impl Job {
@@ -118,7 +124,7 @@ impl Job {
             self.pipe = successor.clone();
             self.ahead = Ahead::default();
             let progress = self.progress.get_mut();
-            (progress.first_error, progress.is_exhausted) = (None, false);
+            (progress.known_error, progress.is_exhausted) = (None, false);
         }
     }
 

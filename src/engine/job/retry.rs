@@ -22,18 +22,23 @@ impl Job {
             if let Some((_, reply)) = progress.done.iter().find(|(step, _)| *step == outgoing.step) {
                 return Ok(reply.clone());
             }
-            progress.first_error.take()
+            progress.known_error.take()
         };
         self.check_wanted()?;
         self.count_start(outgoing);
         let outlet = &self.pipe.targets[outgoing.target].outlet;
-        let mut attempts = 0;
+        let (mut attempts, mut cohort) = (0, None);
         loop {
             let written = match known_error.take() {
-                Some(error) => Err(error),
-                None => outlet.write(&outgoing.request, self.ticket()).await,
+                Some((error, made)) => {
+                    attempts = made;
+                    Err(error)
+                }
+                None => {
+                    attempts += 1;
+                    outlet.write(&outgoing.request, self.ticket(), &mut cohort).await
+                }
             };
-            attempts += 1;
             match written {
                 Ok(reply) => return Ok(self.note_success(outgoing, reply)),
                 Err(error) => Box::pin(self.back_off(outgoing, error, attempts)).await?,
@@ -58,8 +63,16 @@ impl Job {
         reply
     }
 
+    pub(super) fn will_retry(&self, outgoing: &Outgoing, error: &Error, attempts: u32) -> bool {
+        let most = outgoing.retry.attempts.unwrap_or(self.intake().plan.attempts).0;
+        // A caller is better told to come back later than kept waiting.
+        let keeps_caller =
+            self.intake().unhandled == Unhandled::Answer && error.retry_after() > Some(outgoing.retry.max_backoff);
+        error.is_transient() && attempts < most && !keeps_caller && !self.progress.lock().is_exhausted
+    }
+
     /// Returns when it is time for the next attempt.
-    async fn back_off(&self, outgoing: &Outgoing, error: Error, attempts: u32) -> Result<(), Stop> {
+    pub(super) async fn back_off(&self, outgoing: &Outgoing, error: Error, attempts: u32) -> Result<(), Stop> {
         if error.is_fatal() {
             self.intake().halt();
         }
@@ -77,11 +90,7 @@ impl Job {
             ..Failure::of_output(outgoing.stage.name(), &error)
         };
         target.errors.increment();
-        let most =
-            if self.progress.lock().is_exhausted { 1 } else { retry.attempts.unwrap_or(self.intake().plan.attempts).0 };
-        // A caller is better told to come back later than kept waiting.
-        let keeps_caller = self.intake().unhandled == Unhandled::Answer && failure.retry_after > retry.max_backoff;
-        if !error.is_transient() || attempts >= most || keeps_caller {
+        if !self.will_retry(outgoing, &error, attempts) {
             if let Some(publish) = &target.publish {
                 publish.failed.increment();
             }
@@ -92,7 +101,9 @@ impl Job {
             self.show_as_held(&failure);
         }
         tracing::warn!(pipe = %self.pipe.plan.name, "{}: {failure}; retrying", self.position());
-        self.pause(retry.jittered_wait(attempts).max(failure.retry_after)).await?;
+        // The members of one request come back together.
+        let wait = if target.outlet.plan.traits.joins { retry.wait(attempts) } else { retry.jittered_wait(attempts) };
+        self.pause(wait.max(failure.retry_after)).await?;
         self.pipe.metrics.retries.increment();
         Ok(())
     }

@@ -3,29 +3,54 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use pipe_api::OrderKey;
+use pipe_api::{Error, OrderKey};
+use tokio::time::{Instant, sleep};
 
 use super::Job;
 use super::claim::{Claim, Claiming};
 use super::request::Outgoing;
 use crate::engine::order::Sequencer;
-use crate::engine::output::{Outlet, destination_of};
+use crate::engine::output::{Cohort, Outlet, destination_of};
 
 type Jobs = VecDeque<Box<Job>>;
 
+/// How often a key that lingers looks for more jobs.
+const LINGER_POLL: Duration = Duration::from_millis(5);
+
 pub async fn work_key(sequencer: Arc<Mutex<Sequencer<Box<Job>>>>, key: OrderKey) {
     let mut jobs = Jobs::new();
+    let mut lingering_since = None;
     while sequencer.lock().take(key, &mut jobs) {
         let length = run_length(&mut jobs);
-        if length > 1 {
-            Box::pin(deliver_run(&mut jobs, length)).await;
+        let mut cohort = None;
+        // A key has one run in flight, so with no other key to fill a batch it must gather its own.
+        if let Some(linger) = linger_of(&jobs, length).filter(|_| sequencer.lock().live_keys() == 1) {
+            if lingering_since.get_or_insert_with(Instant::now).elapsed() < linger {
+                Box::pin(sleep(LINGER_POLL)).await;
+                continue;
+            }
+            cohort = Some(Cohort::alone());
+        }
+        lingering_since = None;
+        if length > 1 || cohort.is_some() {
+            Box::pin(deliver_run(&mut jobs, length, cohort)).await;
         } else if let Some(job) = jobs.pop_front() {
             job.deliver().await;
         }
     }
+}
+
+/// How long the output would wait to fill a batch that all these jobs do not.
+fn linger_of(jobs: &Jobs, length: usize) -> Option<Duration> {
+    let head = jobs.front().filter(|head| length == jobs.len() && head.pipe.lingers)?;
+    let (outlet, _) = head.sole_request()?;
+    let is_open = length < outlet.max_count() && !head.intake().draining.is_cancelled();
+    let linger = Some(outlet.plan.traits.linger).filter(|linger| !linger.is_zero())?;
+    Some(if is_open { linger } else { Duration::ZERO })
 }
 
 impl Job {
@@ -35,7 +60,7 @@ impl Job {
         let [Ok(outgoing)] = &draft.actions[..] else { return None };
         let outlet = &self.pipe.targets[outgoing.target].outlet;
         let is_simple = outlet.plan.traits.keeps_order && !self.pipe.plan.reads_reply();
-        (is_simple && self.check_wanted().is_ok() && self.progress.lock().done.is_empty()).then_some((outlet, outgoing))
+        (is_simple && self.check_wanted().is_ok() && self.progress.lock().is_untried()).then_some((outlet, outgoing))
     }
 }
 
@@ -65,11 +90,11 @@ fn run_length(jobs: &mut Jobs) -> usize {
 }
 
 /// Takes at least one job from the front of `jobs` to its end.
-async fn deliver_run(jobs: &mut Jobs, length: usize) {
+async fn deliver_run(jobs: &mut Jobs, length: usize, cohort: Option<Cohort>) {
     let run = &mut jobs.make_contiguous()[..length];
     let has_dedupe = run.iter().any(|job| job.pipe.claims.is_some());
     let (claimed, senders) = if has_dedupe { claim_all(run).await } else { (length, (0..length).collect()) };
-    let succeeded = send_all(run, &senders).await.unwrap_or(claimed);
+    let succeeded = send_all(run, &senders, cohort).await.unwrap_or(claimed);
     // The jobs behind a failure may wait for long, and must not keep copies elsewhere waiting.
     run.iter_mut().skip(succeeded + 1).for_each(|job| job.ahead.claim = None);
     if has_dedupe {
@@ -110,35 +135,45 @@ async fn claim_all(run: &mut [Box<Job>]) -> (usize, Vec<usize>) {
     (run.len(), senders)
 }
 
-/// Makes the first attempt of the jobs at `senders`. Returns the first that did not succeed.
-async fn send_all(run: &[Box<Job>], senders: &[usize]) -> Option<usize> {
+/// Sends the requests of the jobs at `senders`. Returns the first that did not succeed.
+async fn send_all(run: &[Box<Job>], senders: &[usize], mut cohort: Option<Cohort>) -> Option<usize> {
     let requests: Vec<_> = senders.iter().map_while(|&index| run[index].sole_request()).collect();
-    let mut results = match requests.first() {
-        Some((outlet, _)) => {
-            outlet
-                .write_run(
-                    requests.iter().map(|(_, outgoing)| outgoing.request.clone()).collect(),
-                    run[senders[0]].ticket(),
-                )
-                .await
+    let (&first, Some(&(outlet, outgoing))) = (senders.first()?, requests.first()) else {
+        return senders.first().copied();
+    };
+    let (head, joins) = (&run[first], outlet.plan.traits.joins);
+    let mut attempts = 0;
+    let results = loop {
+        let batch = requests.iter().map(|(_, outgoing)| outgoing.request.clone()).collect();
+        let results = outlet.write_run(batch, head.ticket(), &mut cohort).await;
+        attempts += 1;
+        match results.first() {
+            // What went as one request is tried again as the same request.
+            Some(Err(error)) if joins && head.will_retry(outgoing, error, attempts) => {
+                if head.back_off(outgoing, error.clone(), attempts).await.is_err() {
+                    return Some(first);
+                }
+            }
+            _ => break results,
         }
-        None => Default::default(),
-    }
-    .into_iter();
-    let mut failed = None;
+    };
+    // Jobs that would be held one after another do better with a fresh attempt.
+    let shares_verdict = joins && !(head.is_held_on_failure() && head.pipe.plan.on_fail.is_empty());
+    let (mut results, mut failed) = (results.into_iter(), None::<(usize, Option<Error>)>);
     for (position, &index) in senders.iter().enumerate() {
-        match results.next() {
-            Some(Ok(reply)) => {
-                let outgoing = requests[position].1;
-                run[index].count_start(outgoing);
-                run[index].note_success(outgoing, reply);
+        match results.next().transpose() {
+            Ok(Some(reply)) => {
+                run[index].count_start(requests[position].1);
+                run[index].note_success(requests[position].1, reply);
             }
-            result if failed.is_none() => {
-                run[index].progress.lock().first_error = result.and_then(Result::err);
-                failed = Some(index);
+            result => {
+                let error = result.err();
+                let (first, verdict) = failed.get_or_insert_with(|| (index, error.clone()));
+                if *first == index || (shares_verdict && error == *verdict) {
+                    run[index].progress.lock().known_error = error.map(|error| (error, attempts));
+                }
             }
-            _ => {}
         }
     }
-    failed
+    failed.map(|(index, _)| index)
 }

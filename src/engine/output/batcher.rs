@@ -18,7 +18,25 @@ pub type Results = SmallVec<[Written; 1]>;
 pub struct Entry {
     pub requests: Requests,
     pub ticket: Arc<Ticket>,
-    pub reply: oneshot::Sender<Results>,
+    pub cohort: Option<Cohort>,
+    pub reply: oneshot::Sender<(Results, Option<Cohort>)>,
+}
+
+/// The messages that went as one request. When it is retried they make the same request again,
+/// with the same idempotency key, and no newcomer joins them.
+#[derive(Clone, Copy)]
+pub struct Cohort {
+    id: u64,
+    count: usize,
+    /// Where this member stood.
+    place: usize,
+}
+
+impl Cohort {
+    /// For an entry that is a whole batch, and leaves at once.
+    pub fn alone() -> Self {
+        Self { id: fastrand::u64(..), count: 0, place: 0 }
+    }
 }
 
 struct Batch {
@@ -80,10 +98,13 @@ impl Batches<'_> {
 
     fn add(&mut self, entry: Entry) {
         let traits = &self.writer.plan.traits;
-        let destination = if traits.joins { destination_of(&entry.requests[0]) } else { Vec::new() };
+        let (destination, max_count) = match entry.cohort {
+            Some(cohort) => (cohort.id.to_ne_bytes().into(), cohort.count),
+            None if traits.joins => (destination_of(&entry.requests[0]), self.writer.max_count),
+            None => (Vec::new(), self.writer.max_count),
+        };
         let (count, bytes) = (entry.requests.len(), entry.requests.iter().map(|request| request.size()).sum::<usize>());
-        let overflows =
-            |batch: &Batch| batch.count + count > self.writer.max_count || batch.bytes + bytes > traits.max_bytes;
+        let overflows = |batch: &Batch| batch.count + count > max_count || batch.bytes + bytes > traits.max_bytes;
         if self.filling.get(&destination).is_some_and(overflows) {
             self.full.extend(self.filling.remove(&destination));
         }
@@ -95,7 +116,7 @@ impl Batches<'_> {
         batch.entries.push(entry);
         batch.count += count;
         batch.bytes += bytes;
-        if batch.count >= self.writer.max_count {
+        if batch.count >= max_count {
             self.full.extend(self.filling.remove(&destination));
         }
     }
@@ -115,15 +136,12 @@ impl Batches<'_> {
 impl Batch {
     fn drop_called_off(&mut self, writer: &Writer) {
         for entry in self.entries.extract_if(.., |entry| writer.may_write(&entry.ticket).is_err()) {
-            let _ = entry.reply.send(writer.may_write(&entry.ticket).err().map(Err).into_iter().collect());
+            let _ = entry.reply.send((writer.may_write(&entry.ticket).err().map(Err).into_iter().collect(), None));
         }
     }
 
     async fn write(mut self, writer: &Writer) {
-        if writer.plan.traits.joins {
-            // Retries come back in any order, and the same messages must make the same request.
-            self.entries.sort_by_key(|entry| entry.ticket.received);
-        }
+        self.entries.sort_by_key(|entry| entry.cohort.map(|cohort| cohort.place));
         let mut requests = Vec::with_capacity(self.count);
         let take_requests = |entry: Entry| {
             let count = entry.requests.len();
@@ -135,8 +153,10 @@ impl Batch {
             return;
         }
         let mut results = writer.write(&requests).await.into_iter();
-        for (reply, count) in replies {
-            let _ = reply.send(results.by_ref().take(count).collect());
+        let id = writer.plan.traits.joins.then(|| fastrand::u64(..));
+        for (place, (reply, count)) in replies.into_iter().enumerate() {
+            let cohort = id.map(|id| Cohort { id, count: requests.len(), place });
+            let _ = reply.send((results.by_ref().take(count).collect(), cohort));
         }
     }
 }

@@ -10,7 +10,8 @@ use pipe_api::{Request, Written};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
-use self::batcher::{Entry, Requests};
+pub use self::batcher::Cohort;
+use self::batcher::{Entry, Requests, Results};
 use self::writer::Writer;
 use super::environment::Environment;
 use super::input::Ticket;
@@ -68,22 +69,24 @@ impl Outlet {
         self.writer.max_count
     }
 
-    /// One attempt at one request.
-    pub async fn write(&self, request: &Arc<Request>, ticket: &Arc<Ticket>) -> Written {
+    /// One attempt at one request. `cohort` is kept from one attempt to the next.
+    pub async fn write(&self, request: &Arc<Request>, ticket: &Arc<Ticket>, cohort: &mut Option<Cohort>) -> Written {
         let written = match self.queue {
-            Some(_) => self.write_run(smallvec::smallvec![request.clone()], ticket).await.pop(),
+            Some(_) => self.write_run(smallvec::smallvec![request.clone()], ticket, cohort).await.pop(),
             None => self.writer.write_alone(request, ticket).await,
         };
         written.unwrap_or_else(|| Err(writer::no_result()))
     }
 
     /// One attempt at requests that stay together in a batch. `ticket` is the first one's.
-    pub async fn write_run(&self, requests: Requests, ticket: &Arc<Ticket>) -> batcher::Results {
+    pub async fn write_run(&self, requests: Requests, ticket: &Arc<Ticket>, cohort: &mut Option<Cohort>) -> Results {
         let (reply, results) = oneshot::channel();
         if let Some(queue) = &self.queue {
-            let _ = queue.send(Entry { requests, ticket: ticket.clone(), reply });
+            let _ = queue.send(Entry { requests, ticket: ticket.clone(), cohort: *cohort, reply });
         }
-        results.await.unwrap_or_default()
+        let written;
+        (written, *cohort) = results.await.unwrap_or_default();
+        written
     }
 }
 
