@@ -22,7 +22,7 @@ pub struct RedisSpec {
 impl RedisSpec {
     pub fn configure(fields: &mut Fields<'_>) -> Self {
         let url: String = fields.required("url", "The server, as `redis://[user:password@]host[:port][/database]`.");
-        let timeout = fields.positive("timeout", "2s", "How long a call may take before Redis counts as down.");
+        let timeout = fields.positive("timeout", "5s", "How long a call may take before Redis counts as down.");
         let (login, tls) = (BasicAuth::declare(fields), Tls::declare(fields));
         fields.mask_url(&url);
 
