@@ -204,6 +204,7 @@ async fn a_subscriber_that_answers_is_not_taken_for_a_stream() {
     let (nats, subject, port) = (Nats::shared().await, unique("impostor"), free_port());
     let output = nats.queue("output", &subject, "timeout = \"1s\"");
     let _gateway = Gateway::start(listener(port) + &output + &copy("retry { attempts = 1 }")).await;
+    nats.stream_of(&subject).await;
     nats.jetstream.delete_stream(&subject).await.unwrap();
     let mut subscriber = nats.subscribe(&subject).await;
 
