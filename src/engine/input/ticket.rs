@@ -27,7 +27,7 @@ pub struct Ticket {
 
 pub struct Outcome {
     pub answer: Answer,
-    /// The `backoff` of the step that failed; `None` when the message was only called off.
+    /// The `backoff` of the step that failed, or its `Retry-After`; `None` when the message was only called off.
     pub backoff: Option<Duration>,
 }
 

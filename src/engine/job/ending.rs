@@ -54,7 +54,7 @@ impl Job {
             Ending::Handled => ("handled", &metrics.handled, Answer::Accepted),
             Ending::Failed(failure) => {
                 self.log_unhandled(&failure);
-                backoff = Some(failure.retry.unwrap_or(self.pipe.plan.retry).backoff);
+                backoff = Some(failure.retry.unwrap_or(self.pipe.plan.retry).backoff.max(failure.retry_after));
                 ("failed", &metrics.failed, Answer::Refused(failure.refusal))
             }
             Ending::Passed => return self.share.finish(Answer::Done(None), None),

@@ -115,7 +115,9 @@ impl Job {
     /// Waits for `future`, unless the job is called off or its pipe is reloaded first.
     pub(super) async fn interruptible<T>(&self, future: impl Future<Output = T>) -> Result<T, Stop> {
         let intake = self.intake();
-        let is_held = self.progress.lock().held.is_some();
+        // A stop waits neither for what has been failing for long, nor for what is safe in a spool.
+        let is_held = self.progress.lock().held.is_some() && self.is_held_on_failure();
+        let yields_to_stop = is_held || intake.plan.spool.is_some();
         let mut future = std::pin::pin!(future);
         let mut polls = interval(REVOCATION_POLL);
         loop {
@@ -123,8 +125,7 @@ impl Job {
             self.check_current()?;
             tokio::select! {
                 result = &mut future => return self.check_wanted().map(|()| result),
-                // A stop does not wait for what has been failing for long.
-                () = intake.draining.cancelled(), if is_held && self.is_held_on_failure() => return Err(Stop::CalledOff),
+                () = intake.draining.cancelled(), if yields_to_stop => return Err(Stop::CalledOff),
                 () = intake.halted.cancelled() => {}
                 () = self.pipe.retired.cancelled(), if self.pipe.successor.get().is_none() => {}
                 _ = polls.tick() => {}
