@@ -3,6 +3,7 @@
 mod cluster;
 mod health;
 mod input;
+mod native;
 mod output;
 mod properties;
 mod threads;

@@ -3,7 +3,6 @@
 mod group;
 mod offsets;
 mod partition;
-mod raw_headers;
 mod reader;
 mod record;
 mod start;

@@ -8,7 +8,7 @@ use rdkafka::message::{BorrowedMessage, Message as _};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::partition::{Partition, Position};
-use super::raw_headers;
+use crate::native;
 
 pub struct Record {
     partition: Arc<Partition>,
@@ -34,7 +34,7 @@ impl Record {
             body,
             tombstone,
             key: key.map(Bytes::copy_from_slice),
-            headers: raw_headers::read(record),
+            headers: native::headers(record),
             timestamp: time.unwrap_or_else(SystemTime::now),
             order: Some(order),
             origin: Arc::new(Self { partition: partition.clone(), position, tombstone, fingerprint }),

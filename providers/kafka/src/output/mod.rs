@@ -60,9 +60,11 @@ impl OutputSpec for KafkaOutput {
     fn traits(&self) -> OutputTraits {
         OutputTraits {
             max_count: 4096,
+            // One batch with its framing: librdkafka would send a full one ahead of the rest.
+            max_bytes: writer::BATCH_SIZE * 9 / 10,
             keeps_order: true,
-            // Few writes at once make for large batches: messages gather while those are under way.
-            concurrency: 4,
+            // Each write under way has a producer of its own, and messages gather meanwhile.
+            concurrency: 1,
             keyed: true,
             max_headers: usize::MAX,
             ..OutputTraits::default()

@@ -1,4 +1,7 @@
-//! librdkafka's producer, with one wake-up for a whole wave of records.
+//! librdkafka's producer, which takes one wave of records at a time.
+//!
+//! Left to itself it sends the first five records of a partition one by one, and then keeps a core
+//! busy until they are confirmed. So a wave is queued whole, and only then let go.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,24 +13,26 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
-use tokio::sync::oneshot;
 
-use crate::cluster;
 use crate::health::Health;
 use crate::threads::Tended;
+use crate::{cluster, native};
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),
-    // The engine hands over whatever has gathered, so waiting for more only slows a lone message.
-    ("linger.ms", "0"),
+    // Only holds a wave back while it is being queued.
+    ("linger.ms", "50"),
     // Each record is checked against its own topic's limit instead.
     ("message.max.bytes", "1000000000"),
 ];
 
+/// How long a blocking call goes on before its thread looks whether it is still needed.
+const TURN: Duration = Duration::from_millis(100);
+
 pub type Client = BaseProducer<Reports>;
 
-/// The records that failed, each with the index that it was sent under.
+/// The records that failed, each with the index that it was queued under.
 pub type Failures = Vec<(usize, Code)>;
 
 pub struct Producer {
@@ -39,8 +44,8 @@ pub struct Producer {
 impl Producer {
     pub fn new(config: &ClientConfig, batch_size: usize, health: Arc<Health>) -> Result<Self, Error> {
         let mut config = config.clone();
-        config.set("batch.size", batch_size.to_string());
-        let client: Client = cluster::connect(&config, DEFAULTS, Reports(health))?;
+        config.set("batch.size", batch_size.max(1).to_string());
+        let client: Client = cluster::connect(&config, DEFAULTS, Reports { health, failures: Mutex::default() })?;
         Ok(Self { tended: Tended::new(client, Duration::ZERO, tend)?, batch_size })
     }
 
@@ -48,83 +53,73 @@ impl Producer {
     pub fn is_broken(&self) -> bool {
         !self.tended.client().is_ok_and(|client| client.client().fatal_error().is_none())
     }
+
+    /// Sends the records that are queued, and waits until each has been confirmed or has failed.
+    pub async fn send_queued(&mut self) -> Result<Failures, Error> {
+        loop {
+            let client = self.tended.client()?;
+            let reports = client.context().clone();
+            let flush = tokio::task::spawn_blocking(move || native::flush(client.client(), TURN));
+            if flush.await.map_err(|_| Error::transient("the gateway is stopping"))? {
+                return Ok(std::mem::take(&mut reports.failures.lock()));
+            }
+        }
+    }
+}
+
+/// Queues a record. Without a `partition`, its key decides.
+pub fn queue(
+    client: &Client,
+    index: usize,
+    request: &Request,
+    topic: &str,
+    partition: Option<i32>,
+) -> Result<(), Code> {
+    let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value });
+    let record = BaseRecord {
+        topic,
+        partition,
+        payload: (!request.tombstone).then_some(&*request.body),
+        key: request.key.as_deref(),
+        timestamp: None,
+        headers: (!request.headers.is_empty()).then(|| request.headers.iter_nullable().fold(OwnedHeaders::new(), add)),
+        delivery_opaque: index,
+    };
+    client.send(record).map_err(|(error, _)| code_of(&error))
 }
 
 fn tend(client: &Client) {
-    const TURN: Duration = Duration::from_millis(100);
     client.poll(TURN);
     // librdkafka reports that the brokers are gone, but not that they are back.
-    let Reports(health) = &**client.context();
+    let health = &client.context().health;
     if health.is_down() && client.client().fetch_metadata(None, TURN * 10).is_ok() {
         health.up();
     }
 }
 
-/// Records that are in flight together. Each holds a reference, and the last to go gives the outcome.
-pub struct Flight {
+pub struct Reports {
+    health: Arc<Health>,
     failures: Mutex<Failures>,
-    outcome: Option<oneshot::Sender<Failures>>,
 }
-
-impl Flight {
-    pub fn new() -> (Arc<Self>, oneshot::Receiver<Failures>) {
-        let (sender, receiver) = oneshot::channel();
-        (Arc::new(Self { failures: Mutex::default(), outcome: Some(sender) }), receiver)
-    }
-
-    /// Queues a record. Without a `partition`, its key decides.
-    pub fn send(
-        self: &Arc<Self>,
-        client: &Client,
-        index: usize,
-        request: &Request,
-        topic: &str,
-        partition: Option<i32>,
-    ) -> Result<(), Code> {
-        let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value });
-        let record = BaseRecord {
-            topic,
-            partition,
-            payload: (!request.tombstone).then_some(&*request.body),
-            key: request.key.as_deref(),
-            timestamp: None,
-            headers: (!request.headers.is_empty())
-                .then(|| request.headers.iter_nullable().fold(OwnedHeaders::new(), add)),
-            delivery_opaque: Box::new((self.clone(), index)),
-        };
-        client.send(record).map_err(|(error, _)| code_of(&error))
-    }
-}
-
-impl Drop for Flight {
-    fn drop(&mut self) {
-        if let Some(outcome) = self.outcome.take() {
-            let _ = outcome.send(std::mem::take(self.failures.get_mut()));
-        }
-    }
-}
-
-pub struct Reports(Arc<Health>);
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
-        self.0.log(level, facility, line);
+        self.health.log(level, facility, line);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.0.note(&error, reason);
+        self.health.note(&error, reason);
     }
 
     fn stats_raw(&self, _: &[u8]) {}
 }
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<(Arc<Flight>, usize)>;
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, ticket: Self::DeliveryOpaque) {
-        let (flight, index) = *ticket;
+    fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
         if let Err((error, _)) = result {
-            flight.failures.lock().push((index, code_of(error)));
+            self.failures.lock().push((index, code_of(error)));
         }
     }
 }

@@ -10,25 +10,24 @@ use pipe_api::{Context, Error, OrderKey, Output, Request, Written, async_trait};
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
-use tokio::sync::RwLock;
 
-use super::producer::{Failures, Flight, Producer};
+use super::producer::{self, Failures, Producer};
 use super::topics::{Found, Topics};
 use super::waves::{self, Choice, Route};
 use crate::cluster::REQUEST_TIMEOUT;
 use crate::health::Health;
 use crate::threads;
 
-const DEFAULT_BATCH_SIZE: usize = 1_000_000;
+pub const BATCH_SIZE: usize = 1_000_000;
 
 pub struct Writer {
     config: ClientConfig,
     topic: Templated,
     health: Arc<Health>,
     topics: Arc<Topics>,
-    producer: Mutex<Arc<Producer>>,
-    /// Held exclusively for a record that must not share a batch with any other.
-    traffic: RwLock<()>,
+    /// The producers that no write is using. One whose write is called off is dropped with its records.
+    idle: Mutex<Vec<Producer>>,
+    batch_size: usize,
     /// How long into a write a wave may still start, and have its outcome before the `timeout`.
     last_start: Duration,
 }
@@ -63,9 +62,9 @@ impl Write<'_> {
 
 impl Writer {
     pub async fn open(mut config: ClientConfig, topic: Templated, context: &Context) -> Result<Self, Error> {
-        let record_timeout = (context.timeout * 3 / 4).as_millis().clamp(1, i32::MAX as u128);
+        let record_timeout = (context.timeout * 3 / 4).as_millis().clamp(100, i32::MAX as u128);
         config.set("message.timeout.ms", record_timeout.to_string());
-        let batch_size = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(DEFAULT_BATCH_SIZE);
+        let batch_size = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_SIZE);
 
         let health = Health::new(context);
         let producer = Producer::new(&config, batch_size, health.clone())?;
@@ -77,30 +76,27 @@ impl Writer {
             config,
             topic,
             health,
-            producer: Mutex::new(Arc::new(producer)),
-            traffic: RwLock::new(()),
+            idle: Mutex::new(vec![producer]),
+            batch_size,
             last_start: context.timeout / 5,
         })
     }
 
-    /// A working producer whose batches are no larger than `max_batch`.
-    fn producer(&self, max_batch: usize) -> Result<Arc<Producer>, Error> {
-        let mut producer = self.producer.lock();
-        if producer.batch_size > max_batch || producer.is_broken() {
-            let batch_size = producer.batch_size.min(max_batch).max(1);
-            *producer = Arc::new(Producer::new(&self.config, batch_size, self.health.clone())?);
-        }
-        Ok(producer.clone())
+    fn new_producer(&self, batch_size: usize) -> Result<Producer, Error> {
+        Producer::new(&self.config, batch_size, self.health.clone())
     }
 
-    /// Routes each request, fails those that their topic cannot hold, and picks a producer for the rest.
-    async fn prepare<'a>(&'a self, requests: &'a [Arc<Request>]) -> Result<(Write<'a>, Arc<Producer>), Error> {
+    /// Routes each request, fails those that their topic cannot hold, and fits the producer to the topics.
+    async fn prepare<'a>(&'a self, requests: &'a [Arc<Request>], producer: &mut Producer) -> Result<Write<'a>, Error> {
         let mut names: Vec<&str> = requests.iter().map(|request| request.field(&self.topic)).collect();
         names.dedup();
         names.sort_unstable();
         names.dedup();
-        let found = self.topics.find(self.producer(usize::MAX)?.tended.client()?, &names).await?;
+        let found = self.topics.find(producer.tended.client()?, &names).await?;
         let max_batch = found.iter().flatten().map(|topic| topic.max_batch).min();
+        if let Some(smaller) = max_batch.filter(|&max_batch| max_batch < producer.batch_size) {
+            *producer = self.new_producer(smaller)?;
+        }
         let topics: HashMap<&str, Found> = names.into_iter().zip(found).collect();
 
         let (routes, results) = (Vec::with_capacity(requests.len()), vec![Ok(None); requests.len()]);
@@ -111,25 +107,24 @@ impl Writer {
             let partitions = topic.map_err(|error| write.fail(index, error)).map_or(1, |topic| topic.partitions);
             write.routes.push(Route { topic: name, choice: choose(request, partitions) });
         }
-        Ok((write, self.producer(max_batch.unwrap_or(usize::MAX))?))
+        Ok(write)
     }
 
     async fn try_write(&self, requests: &[Arc<Request>]) -> Result<Vec<Written>, Error> {
         let last_start = Instant::now() + self.last_start;
-        let (mut write, producer) = self.prepare(requests).await?;
+        let idle = self.idle.lock().pop().filter(|producer| !producer.is_broken());
+        let mut producer = idle.map_or_else(|| self.new_producer(self.batch_size), Ok)?;
+        let mut write = self.prepare(requests, &mut producer).await?;
         let routes = requests.iter().map(|request| request.order).zip(write.routes.iter().copied());
         let mut may_start = true;
         for wave in waves::plan(routes) {
-            let shared = self.traffic.read().await;
-            let mut failures = self.fly(&producer, &mut write, &wave, may_start).await?;
-            drop(shared);
+            let mut failures = self.send(&mut producer, &mut write, &wave, may_start).await?;
             failures.sort_unstable_by_key(|&(index, _)| index);
             for (index, mut code) in failures {
                 // The broker may have refused it for the sake of another record in its batch.
-                if is_refusal(code) {
+                if is_refusal(code) && wave.len() > 1 {
                     self.topics.forget(write.routes[index].topic);
-                    let _exclusive = self.traffic.write().await;
-                    match self.fly(&producer, &mut write, &[index], Instant::now() < last_start).await?.pop() {
+                    match self.send(&mut producer, &mut write, &[index], Instant::now() < last_start).await?.pop() {
                         Some((_, own)) => code = own,
                         None => continue,
                     }
@@ -138,18 +133,19 @@ impl Writer {
             }
             may_start = Instant::now() < last_start;
         }
+        self.idle.lock().push(producer);
         Ok(write.results)
     }
 
     /// Sends a wave, and gives the failures that were reported for it.
-    async fn fly(
+    async fn send(
         &self,
-        producer: &Producer,
+        producer: &mut Producer,
         write: &mut Write<'_>,
         wave: &[usize],
         may_start: bool,
     ) -> Result<Failures, Error> {
-        let (client, (flight, outcome)) = (producer.tended.client()?, Flight::new());
+        let client = producer.tended.client()?;
         for &index in wave {
             if !write.admit(index) {
                 continue;
@@ -158,12 +154,12 @@ impl Writer {
             let partition = if let Choice::Partition(partition) = choice { Some(partition) } else { None };
             if !may_start {
                 write.fail(index, Error::transient("the records ahead of this one took too long to write"));
-            } else if let Err(code) = flight.send(&client, index, &write.requests[index], topic, partition) {
+            } else if let Err(code) = producer::queue(&client, index, &write.requests[index], topic, partition) {
                 write.fail(index, self.describe(code, topic));
             }
         }
-        drop((client, flight));
-        outcome.await.map_err(|_| Error::transient("the Kafka client closed before it confirmed the record"))
+        drop(client);
+        producer.send_queued().await
     }
 
     fn describe(&self, code: Code, topic: &str) -> Error {
@@ -183,8 +179,10 @@ impl Output for Writer {
     }
 
     async fn close(&self) {
-        let producer = self.producer.lock().clone();
-        producer.tended.close().await;
+        let producers = std::mem::take(&mut *self.idle.lock());
+        for producer in producers {
+            producer.tended.close().await;
+        }
     }
 }
 

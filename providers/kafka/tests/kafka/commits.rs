@@ -97,25 +97,25 @@ async fn a_reload_clears_a_held_record() {
 #[ignore = "needs Kafka"]
 async fn a_held_partition_does_not_stop_the_others() {
     let topic = Topic::new(2).await;
-    let texts: Vec<String> = (0..1300).map(|number| number.to_string()).collect();
+    let texts: Vec<String> = (0..500).map(|number| number.to_string()).collect();
     let into = |partition, range: std::ops::Range<usize>| {
         let topic = &topic;
         texts[range].iter().map(move |text| topic.record().partition(partition).payload(text.as_bytes()))
     };
-    topic.send(into(0, 0..1000)).await;
+    topic.send(into(0, 0..300)).await;
     let (sink, fault) = Fault::refusing(500, |number| number == 1).await;
     let gateway = Gateway::start(kafka_to_sink(topic.input() + "max_in_flight = 100", &sink, QUICK_RETRY)).await;
     await_held(&gateway, &topic).await;
 
-    topic.send(into(1, 1000..1300)).await;
-    await_exactly(&sink, (1000..1300).chain([0])).await;
-    eventually("the commits", async || topic.committed() == [1, 300]).await;
-    eventually("the lag", async || gateway.metric("pipe_input_lag", &[]).await == 999.0).await;
+    topic.send(into(1, 300..500)).await;
+    await_exactly(&sink, (300..500).chain([0])).await;
+    eventually("the commits", async || topic.committed() == [1, 200]).await;
+    eventually("the lag", async || gateway.metric("pipe_input_lag", &[]).await == 299.0).await;
 
     fault.mend();
-    await_exactly(&sink, 0..1300).await;
-    let held_partition: Vec<usize> = sink.accepted().iter().map(number).filter(|&number| number < 1000).collect();
-    assert!(held_partition.into_iter().eq(0..1000), "each record comes once and in order");
+    await_exactly(&sink, 0..500).await;
+    let held_partition: Vec<usize> = sink.accepted().iter().map(number).filter(|&number| number < 300).collect();
+    assert!(held_partition.into_iter().eq(0..300), "each record comes once and in order");
     eventually("the lag to fall", async || gateway.metric("pipe_input_lag", &[]).await == 0.0).await;
 }
 

@@ -60,8 +60,13 @@ impl Topic {
     }
 
     async fn await_leaders(&self) {
-        let is_led = |partition| self.consumer.fetch_watermarks(&self.name, partition, Duration::from_secs(5)).is_ok();
-        eventually("the partitions to have leaders", async || is_led(self.partitions - 1)).await;
+        eventually("the partitions to have leaders", async || {
+            // Asking for the metadata also replaces what the client has cached.
+            let (client, timeout) = (ADMIN.inner(), Duration::from_secs(5));
+            client.fetch_metadata(Some(&self.name), timeout).is_ok()
+                && client.fetch_watermarks(&self.name, self.partitions - 1, timeout).is_ok()
+        })
+        .await;
     }
 
     /// The fields of an output that writes to it.
