@@ -32,6 +32,8 @@ impl Health {
         let kafka = self.name.as_str();
         match level {
             Level::Debug => tracing::debug!(kafka, facility, "{line}"),
+            // The monitor has the cause already.
+            _ if facility == "FAIL" && self.is_down() => tracing::debug!(kafka, facility, "{line}"),
             Level::Info | Level::Notice => tracing::info!(kafka, facility, "{line}"),
             _ => tracing::warn!(kafka, facility, "{line}"),
         }

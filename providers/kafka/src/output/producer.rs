@@ -95,6 +95,10 @@ fn tend(client: &Client) {
     if health.is_down() && client.client().fetch_metadata(None, TURN * 10).is_ok() {
         health.up();
     }
+    if health.is_down() {
+        // While a request waits, librdkafka reconnects without backing off.
+        client.poll(TURN * 10);
+    }
 }
 
 pub struct Reports {

@@ -1,5 +1,8 @@
 //! The examples, run as they stand.
 
+use std::time::UNIX_EPOCH;
+
+use aws_lc_rs::hmac;
 use pipe_testharness::{Answer, Gateway, Request, Setup, Sink, free_port, http_client, server};
 use serde_json::json;
 
@@ -55,4 +58,25 @@ async fn change_capture() {
     };
     assert_eq!(history("/products/a%2F1"), [r#"PUT {"v":1}"#, "DELETE ", r#"PUT {"v":2}"#]);
     assert_eq!(history("/products/b"), [r#"PUT {"v":1}"#, "DELETE "]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn stripe_to_kafka() {
+    const SECRET: &str = "whsec_for_this_test";
+    let (topic, port) = (Topic::new(1).await, free_port());
+    let setup = Gateway::example("stripe-to-kafka").env("PORT", port.to_string()).env("STRIPE_WEBHOOK_SECRET", SECRET);
+    let _gateway = setup.env("KAFKA_BROKERS", server("KAFKA")).env("KAFKA_TOPIC", &topic.name).start().await;
+
+    let event = json!({ "id": "evt_1", "type": "invoice.paid", "data": { "object": { "id": "in_1" } } }).to_string();
+    for (secret, status) in [("whsec_another", 401), (SECRET, 200), (SECRET, 200)] {
+        let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let tag =
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), format!("{now}.{event}").as_bytes());
+        let request = http_client().post(format!("http://127.0.0.1:{port}/stripe")).body(event.clone());
+        let reply = request.header("stripe-signature", format!("t={now},v1={}", hex::encode(tag))).send().await;
+        assert_eq!(reply.unwrap().status(), status);
+    }
+    assert_eq!(topic.kcat(&["-C", "-e", "-f", "%k %s"], "").await, format!("in_1 {event}"));
+    assert!(topic.kcat(&["-C", "-e", "-f", "%h"], "").await.contains("type=invoice.paid"));
 }

@@ -21,6 +21,7 @@ pub type Outgoing<'a> = FutureRecord<'a, [u8], [u8]>;
 pub fn client() -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", server("KAFKA")).set("partitioner", "murmur2_random");
+    config.set("allow.auto.create.topics", "false");
     config
 }
 

@@ -157,3 +157,16 @@ async fn a_compacted_topic_asks_for_a_key() {
     let gateway = run_over(to_kafka(topic.fields()) + STDIN + &pipe("", ""), "no key\n", 1).await;
     assert!(gateway.logs().contains("set `key`"));
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn several_writes_at_once_keep_each_key_in_order() {
+    let mut topic = Topic::new(3).await;
+    let output = topic.fields() + "key = \"{{ JSON % 7 }}\"\nconcurrency = 4";
+    run_over(to_kafka(output) + STDIN + &pipe("order_by = \"{{ JSON % 7 }}\"", ""), lines(0..5000), 0).await;
+
+    let numbers: Vec<usize> = topic.texts(5000).await.iter().map(|text| text.parse().unwrap()).collect();
+    for key in 0..7 {
+        assert!(numbers.iter().copied().filter(|number| number % 7 == key).eq((key..5000).step_by(7)));
+    }
+}
