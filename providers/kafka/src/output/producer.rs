@@ -12,7 +12,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Statistics};
 
 use crate::health::Health;
 use crate::threads::Tended;
@@ -23,6 +23,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("partitioner", "murmur2_random"),
     // Only holds a wave back while it is being queued.
     ("linger.ms", "50"),
+    ("statistics.interval.ms", "3000"),
     // Each record is checked against its own topic's limit instead.
     ("message.max.bytes", "1000000000"),
 ];
@@ -46,7 +47,7 @@ impl Producer {
         let mut config = config.clone();
         config.set("batch.size", batch_size.max(1).to_string());
         let client: Client = cluster::connect(&config, DEFAULTS, Reports { health, failures: Mutex::default() })?;
-        Ok(Self { tended: Tended::new(client, Duration::ZERO, tend)?, batch_size })
+        Ok(Self { tended: Tended::new(client, Duration::ZERO, |client| client.poll(TURN))?, batch_size })
     }
 
     /// Whether it has met an error after which it refuses every record.
@@ -88,19 +89,6 @@ pub fn queue(
     client.send(record).map_err(|(error, _)| code_of(&error))
 }
 
-fn tend(client: &Client) {
-    client.poll(TURN);
-    // librdkafka reports that the brokers are gone, but not that they are back.
-    let health = &client.context().health;
-    if health.is_down() && client.client().fetch_metadata(None, TURN * 10).is_ok() {
-        health.up();
-    }
-    if health.is_down() {
-        // While a request waits, librdkafka reconnects without backing off.
-        client.poll(TURN * 10);
-    }
-}
-
 pub struct Reports {
     health: Arc<Health>,
     failures: Mutex<Failures>,
@@ -115,7 +103,15 @@ impl ClientContext for Reports {
         self.health.note(&error, reason);
     }
 
-    fn stats_raw(&self, _: &[u8]) {}
+    /// librdkafka reports that the brokers are gone, but only its statistics show that they are back.
+    fn stats_raw(&self, json: &[u8]) {
+        let is_up = |statistics: Statistics| {
+            statistics.brokers.values().any(|broker| broker.nodeid >= 0 && broker.state == "UP")
+        };
+        if self.health.is_down() && serde_json::from_slice(json).is_ok_and(is_up) {
+            self.health.up();
+        }
+    }
 }
 
 impl ProducerContext for Reports {

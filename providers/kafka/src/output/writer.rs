@@ -69,8 +69,8 @@ impl Writer {
         let health = Health::new(context);
         let producer = Producer::new(&config, batch_size, health.clone())?;
         let client = producer.tended.client()?;
-        let reached = threads::blocking(move || Ok(client.client().fetch_metadata(None, REQUEST_TIMEOUT).map(drop)));
-        reached.await?.map_err(|error| health.explain("cannot reach Kafka", error))?;
+        let answer = threads::blocking(move || Ok(client.client().fetch_cluster_id(REQUEST_TIMEOUT))).await?;
+        answer.ok_or_else(|| health.explain("cannot reach Kafka", "no broker answers"))?;
         Ok(Self {
             topics: Topics::new(&config, health.clone()),
             config,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::commits::write_transactions;
 use crate::pipes::*;
-use crate::topic::Topic;
+use crate::topic::{Topic, client, send_with};
 
 /// The lines that `follow = false` prints.
 async fn drain(topic: &Topic, action: &str) -> Vec<String> {
@@ -112,14 +112,15 @@ async fn a_header_name_that_is_not_utf8_does_no_harm() {
 #[ignore = "needs Kafka"]
 async fn a_topic_made_anew_gives_new_ids() {
     let (mut name, mut ids) = (unique("pipe"), Vec::new());
+    let time = rdkafka::Timestamp::now().to_millis().unwrap();
     for body in [b"old", b"new"] {
         let topic = Topic::named(name, 1, &[]).await;
-        crate::topic::send_with(
-            &crate::topic::client().create().unwrap(),
-            [topic.record().payload(body).timestamp(4_000_000)],
-        )
-        .await;
-        ids.extend(drain(&topic, r#"template = "{{ ID }}""#).await);
+        let producer = client().create().unwrap();
+        send_with(&producer, [topic.record().payload(body).timestamp(time)]).await;
+        // A request that the broker handles after the gateway has gone must not make the topic again.
+        let input = topic.default_input() + "follow = false\nproperties = { \"allow.auto.create.topics\" = false }";
+        let config = from_kafka(input) + STDOUT + &pipe("", r#"template = "{{ ID }}""#);
+        ids.extend(run_over(config, "", 0).await.stdout().lines().map(String::from));
         name = topic.delete().await;
     }
     assert!(ids.len() == 2 && ids[0] != ids[1], "{ids:?}");
