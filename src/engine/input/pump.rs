@@ -20,6 +20,8 @@ use crate::plan::Retry;
 
 /// How long handing back, and then closing, may take once the input has stopped.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long closing may take after a clean drain, which leaves time for a long poll to end.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(7);
 const REDELIVERY: Retry =
     Retry { attempts: None, backoff: Duration::from_secs(1), max_backoff: Duration::from_secs(300) };
 
@@ -217,7 +219,9 @@ impl Pump<'_> {
         let finished: std::collections::HashSet<usize> = outcomes.iter().map(|(slot, _)| *slot).collect();
         let unfinished: Vec<usize> = self.ledger.lock().slots().filter(|slot| !finished.contains(slot)).collect();
         let input = &self.intake.name;
+        let mut closing = self.intake.environment.shutdown_timeout.clamp(PARTING_TIMEOUT, CLOSING_TIMEOUT);
         if !unfinished.is_empty() {
+            closing = PARTING_TIMEOUT;
             tracing::warn!(%input, "{} messages were not finished in time, and are not acknowledged", unfinished.len());
         }
         outcomes.extend(
@@ -227,7 +231,7 @@ impl Pump<'_> {
         );
         let settlements = self.settlements(&outcomes);
         let settle = async { if settlements.is_empty() { Ok(()) } else { self.input.settle(&settlements).await } };
-        for result in [timeout(PARTING_TIMEOUT, settle).await, timeout(PARTING_TIMEOUT, self.input.close()).await] {
+        for result in [timeout(PARTING_TIMEOUT, settle).await, timeout(closing, self.input.close()).await] {
             if let Err(error) = result.unwrap_or_else(|_| Err(Error::transient("the source does not answer"))) {
                 tracing::warn!(%input, "cannot close in good order, so some messages may come again: {error}");
             }
