@@ -4,7 +4,6 @@ mod batch;
 mod connection;
 mod expiry;
 mod failure;
-mod health;
 mod kinesis;
 mod sqs;
 

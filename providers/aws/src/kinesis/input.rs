@@ -18,12 +18,12 @@ use super::coordinator::Coordinator;
 use super::feed::Feed;
 use super::fetch::BUSY_INTERVAL;
 use super::fleet::Replica;
+use super::health::Health;
 use super::ledger::{FileLedger, Ledger, TableLedger};
 use super::lineage::Lineage;
 use super::shard::Place;
 use super::stream::{Address, Stream};
 use crate::connection::{self, Connection};
-use crate::health::Health;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const SECOND: Duration = Duration::from_secs(1);

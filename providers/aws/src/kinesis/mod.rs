@@ -10,6 +10,7 @@ mod coordinator;
 mod feed;
 mod fetch;
 mod fleet;
+mod health;
 pub mod input;
 mod ledger;
 mod lineage;

@@ -4,8 +4,8 @@ use std::time::Duration;
 use aws_sdk_sqs::Client;
 use pipe_api::config::Fields;
 use pipe_api::{
-    Context, Error, Input, InputSpec, InputTraits, Message, Receipt, Room, Settlement, Source, Unhandled, Verdict,
-    async_trait,
+    Context, Error, Input, InputSpec, InputTraits, Message, Monitor, Receipt, Room, Settlement, Source, Unhandled,
+    Verdict, async_trait,
 };
 use tokio::sync::Mutex;
 
@@ -15,12 +15,13 @@ use super::queue::Address;
 use super::received::Received;
 use super::{MAX_VISIBILITY, whole_seconds};
 use crate::connection::Plain;
-use crate::health::Health;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_secs(20);
 /// How long a call may take, beyond a long poll's wait.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a stop waits for the polls: enough for the default `wait_time`.
+const LAST_POLL_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct Spec {
     address: Address,
@@ -40,7 +41,7 @@ impl Spec {
         if visibility.is_some_and(|visibility| !(SECOND..=MAX_VISIBILITY).contains(&visibility)) {
             fields.invalid("visibility_timeout", "`visibility_timeout` must be from 1s to 12h");
         }
-        let wait = fields.defaulted("wait_time", "5s", "How long a poll waits for a message, and a stop for the poll.");
+        let wait = fields.defaulted("wait_time", "5s", "How long a poll of a quiet queue waits for a message.");
         if !(SECOND..=MAX_WAIT).contains(&wait) {
             fields.invalid("wait_time", "`wait_time` must be from 1s to 20s");
         }
@@ -65,7 +66,7 @@ impl InputSpec for Spec {
             visibility: queue.visibility,
             polls: Mutex::new(Polls::new(queue.clone(), whole_seconds(self.wait), self.unwrap_sns)),
             leases: Leases::new(queue),
-            health: Health::new(context.monitor.clone()),
+            monitor: context.monitor.clone(),
         })))
     }
 }
@@ -74,7 +75,7 @@ struct Receiver {
     visibility: Duration,
     polls: Mutex<Polls>,
     leases: Leases,
-    health: Health,
+    monitor: Arc<dyn Monitor>,
 }
 
 impl Receiver {
@@ -90,9 +91,13 @@ impl Input for Receiver {
         let mut polls = self.polls.lock().await;
         loop {
             polls.start(room);
-            let Some(polled) = polls.next().await else { continue };
-            self.health.note("polls", &polled);
-            let mut messages = polled?;
+            let mut messages = match polls.next().await {
+                Some(Ok(messages)) => messages,
+                // The engine backs off after an error, and what other polls brought would wait for that.
+                Some(Err(error)) if polls.is_idle() => return Err(error),
+                _ => continue,
+            };
+            self.monitor.connected();
             if messages.len() > room.count {
                 // The room shrank while the poll waited. Should this fail, their visibility runs out.
                 _ = self.release(&messages.split_off(room.count)).await;
@@ -134,7 +139,7 @@ impl Input for Receiver {
     }
 
     async fn close(&self) -> Result<(), Error> {
-        self.idle().await;
+        _ = tokio::time::timeout(LAST_POLL_TIMEOUT, self.idle()).await;
         Ok(())
     }
 }

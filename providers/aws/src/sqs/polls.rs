@@ -15,6 +15,8 @@ use super::{MAX_BATCH, received, whole_seconds};
 use crate::failure;
 
 const MAX_POLLS: usize = 16;
+/// Polls that follow a successful one wait only this long, so that the extra ones end with the burst.
+const BUSY_WAIT_SECONDS: i32 = 1;
 
 pub struct Polls {
     queue: Arc<Queue>,
@@ -25,11 +27,12 @@ pub struct Polls {
     asked: usize,
     /// How many polls the queue has lately kept busy.
     wanted: usize,
+    is_busy: bool,
 }
 
 impl Polls {
     pub fn new(queue: Arc<Queue>, wait_seconds: i32, unwrap_sns: bool) -> Self {
-        Self { queue, wait_seconds, unwrap_sns, running: JoinSet::new(), asked: 0, wanted: 1 }
+        Self { queue, wait_seconds, unwrap_sns, running: JoinSet::new(), asked: 0, wanted: 1, is_busy: false }
     }
 
     /// Starts as many polls as are wanted and fit in `room`.
@@ -41,12 +44,17 @@ impl Polls {
                 break;
             }
             self.asked += count;
-            let (queue, wait_seconds, unwrap_sns) = (self.queue.clone(), self.wait_seconds, self.unwrap_sns);
+            let (queue, unwrap_sns) = (self.queue.clone(), self.unwrap_sns);
+            let wait_seconds = if self.is_busy { BUSY_WAIT_SECONDS } else { self.wait_seconds };
             self.running.spawn(async move {
                 let convert = |sent| received::message(&queue, sent, unwrap_sns);
                 (count, receive(&queue, count, wait_seconds).await.map(|sent| sent.into_iter().map(convert).collect()))
             });
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
     }
 
     /// What the next poll to end brought; `None` when none is running.
@@ -56,7 +64,9 @@ impl Polls {
             Err(panic) => return Some(Err(Error::permanent(panic))),
         };
         self.asked -= asked;
-        self.wanted = match result.as_ref().map_or(0, Vec::len) {
+        let brought = result.as_ref().map_or(0, Vec::len);
+        self.is_busy = brought > 0;
+        self.wanted = match brought {
             0 => 1,
             1 => self.wanted,
             _ => MAX_POLLS.min(self.wanted + 1),
