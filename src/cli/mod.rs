@@ -1,7 +1,12 @@
 //! The command line, one file a command.
 
+mod completions;
+mod graph;
+mod health;
+mod remote;
 mod render;
 mod run;
+mod tap;
 mod test;
 mod validate;
 mod watch;
@@ -22,6 +27,7 @@ Examples:
   pipe run examples/quickstart
   pipe validate config/ && pipe test config/
   echo '{\"id\":7}' | pipe render 'order {{ JSON.id }}'
+  pipe tap announce
 
 Without a command, pipe runs /etc/config.
 Exit status: 0 done; 1 a message, a test or the run failed; 2 bad configuration or usage.";
@@ -39,11 +45,22 @@ enum Command {
     /// Run a configuration
     Run(run::Run),
     /// Report every error in a configuration, without opening a socket
+    #[command(after_help = "Example:\n  pipe validate --allow-unset config/")]
     Validate(Check),
     /// Run a configuration's `test` blocks, without opening a socket
+    #[command(after_help = "Example:\n  pipe test examples/quickstart")]
     Test(Check),
     /// Render a template over a message
     Render(render::Render),
+    /// Print a configuration's topology as Mermaid
+    #[command(after_help = graph::EXAMPLES)]
+    Graph(Check),
+    /// Show the messages that pass through a pipe of a running gateway
+    Tap(tap::Tap),
+    /// Ask a running gateway whether it is healthy
+    Health(health::Health),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,6 +133,10 @@ pub fn main(gateway: &Gateway) -> ExitCode {
         Command::Validate(check) => validate::execute(&check, gateway),
         Command::Test(check) => test::execute(&check, gateway),
         Command::Render(render) => render.execute(gateway),
+        Command::Graph(check) => graph::execute(&check, gateway),
+        Command::Tap(tap) => tap.execute(),
+        Command::Health(health) => health.execute(),
+        Command::Completions(completions) => completions.execute(),
     };
     ExitCode::from(result.err().unwrap_or(Exit::Done) as u8)
 }

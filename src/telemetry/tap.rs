@@ -54,7 +54,6 @@ pub struct Event {
 }
 
 impl Tap {
-    #[expect(dead_code)]
     pub fn watch(&self) -> broadcast::Receiver<Arc<Event>> {
         let events = self.0.events.get_or_init(|| broadcast::Sender::new(BACKLOG)).subscribe();
         self.0.is_watched.store(true, SeqCst);

@@ -1,0 +1,8 @@
+//! The admin port, the commands that use it, and the files in `deploy/`.
+
+mod access;
+mod browser;
+mod commands;
+mod dashboard;
+mod shop;
+mod tap;
