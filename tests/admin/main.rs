@@ -4,5 +4,7 @@ mod access;
 mod browser;
 mod commands;
 mod dashboard;
+mod deploy;
+mod prometheus;
 mod shop;
 mod tap;
