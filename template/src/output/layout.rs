@@ -89,6 +89,9 @@ impl Layout {
                 .map_err(|fault| RenderError::new(format!("the result is not valid JSON: {fault}"))),
             Format::Url if self.sets_host => sink.check_host(&self.allow_hosts).and_then(|()| sink.check_segments()),
             Format::Url => sink.check_segments(),
+            Format::Header if memchr::memchr2(b'\r', b'\n', &sink.out).is_some() => {
+                Err(RenderError::new("a header cannot hold a line break"))
+            }
             _ => Ok(()),
         };
         checked.map_err(|error| self.blame(error))

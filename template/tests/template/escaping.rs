@@ -176,6 +176,11 @@ fn a_value_is_one_segment_of_a_path_subject_or_topic() {
 }
 
 #[test]
+fn a_header_has_no_line_break_in_its_literal_text_either() {
+    check(&Place::Header, &scope(ORDER), &[("a\n{{ JSON.n }}", "fail: line break"), ("{{ JSON.n }}\r\n", "3")]);
+}
+
+#[test]
 fn constants_are_never_source() {
     check_order(&[
         ("«{{ JSON.id }}{% x»{{ JSON.n }}", "{{ JSON.id }}{% x3"),
