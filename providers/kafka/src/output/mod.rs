@@ -60,7 +60,7 @@ impl OutputSpec for KafkaOutput {
     fn traits(&self) -> OutputTraits {
         OutputTraits {
             max_count: 4096,
-            // One batch with its framing: librdkafka would send a full one ahead of the rest.
+            // About one batch, with its framing.
             max_bytes: writer::BATCH_SIZE * 9 / 10,
             keeps_order: true,
             // Each write under way has a producer of its own, and messages gather meanwhile.

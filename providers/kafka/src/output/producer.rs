@@ -1,7 +1,9 @@
 //! librdkafka's producer, which takes one wave of records at a time.
 //!
 //! Left to itself it sends the first five records of a partition one by one, and then keeps a core
-//! busy until they are confirmed. So a wave is queued whole, and only then let go.
+//! busy until they are confirmed. Worse, when a new partition is not ready for a first batch but takes
+//! the second, it reports both as delivered. So a wave is queued whole, and only then let go, as one
+//! batch for each partition.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +23,7 @@ use crate::{cluster, native};
 const DEFAULTS: &[(&str, &str)] = &[
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),
-    // Only holds a wave back while it is being queued.
-    ("linger.ms", "50"),
+    ("sticky.partitioning.linger.ms", "10"),
     ("statistics.interval.ms", "3000"),
     // Each record is checked against its own topic's limit instead.
     ("message.max.bytes", "1000000000"),
@@ -30,6 +31,20 @@ const DEFAULTS: &[(&str, &str)] = &[
 
 /// How long a blocking call goes on before its thread looks whether it is still needed.
 const TURN: Duration = Duration::from_millis(100);
+
+/// Adds the timing that follows from an output's `timeout`.
+pub fn set_timing(config: &mut ClientConfig, timeout: Duration) {
+    // These can cut a wave into several batches, which must then go one at a time.
+    if ["linger.ms", "batch.num.messages"].iter().any(|name| config.get(name).is_some()) {
+        config.set("max.in.flight", "1");
+    }
+    let record_timeout = (timeout * 3 / 4).as_millis().clamp(100, i32::MAX as u128);
+    config.set("message.timeout.ms", record_timeout.to_string());
+    if config.get("linger.ms").is_none() {
+        // It only holds a wave back while that is being queued.
+        config.set("linger.ms", (record_timeout / 2).min(1000).to_string());
+    }
+}
 
 pub type Client = BaseProducer<Reports>;
 

@@ -40,3 +40,18 @@ pub fn plan<'a>(records: impl ExactSizeIterator<Item = (Option<OrderKey>, Route<
     }
     waves
 }
+
+/// Cuts a wave into pieces that each fit one batch of `batch_size` bytes, or are one record.
+pub fn cut(mut wave: &[usize], batch_size: usize, size_of: impl Fn(usize) -> usize) -> impl Iterator<Item = &[usize]> {
+    const BATCH_FRAMING: usize = 512;
+    const RECORD_FRAMING: usize = 40;
+    std::iter::from_fn(move || {
+        let mut total = BATCH_FRAMING;
+        let fits = |&&index: &&usize| {
+            total += size_of(index) + RECORD_FRAMING;
+            total <= batch_size
+        };
+        let count = wave.iter().take_while(fits).count();
+        wave.split_off(..count.max(1))
+    })
+}

@@ -62,8 +62,7 @@ impl Write<'_> {
 
 impl Writer {
     pub async fn open(mut config: ClientConfig, topic: Templated, context: &Context) -> Result<Self, Error> {
-        let record_timeout = (context.timeout * 3 / 4).as_millis().clamp(100, i32::MAX as u128);
-        config.set("message.timeout.ms", record_timeout.to_string());
+        producer::set_timing(&mut config, context.timeout);
         let batch_size = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_SIZE);
 
         let health = Health::new(context);
@@ -117,8 +116,9 @@ impl Writer {
         let mut write = self.prepare(requests, &mut producer).await?;
         let routes = requests.iter().map(|request| request.order).zip(write.routes.iter().copied());
         let mut may_start = true;
-        for wave in waves::plan(routes) {
-            let mut failures = self.send(&mut producer, &mut write, &wave, may_start).await?;
+        let (planned, batch_size) = (waves::plan(routes), producer.batch_size);
+        for wave in planned.iter().flat_map(|wave| waves::cut(wave, batch_size, |index| requests[index].size())) {
+            let mut failures = self.send(&mut producer, &mut write, wave, may_start).await?;
             failures.sort_unstable_by_key(|&(index, _)| index);
             for (index, mut code) in failures {
                 // The broker may have refused it for the sake of another record in its batch.

@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 static ADMIN: LazyLock<AdminClient<DefaultClientContext>> = LazyLock::new(|| client().create().unwrap());
 static PRODUCER: LazyLock<FutureProducer> =
-    LazyLock::new(|| client().set("enable.idempotence", "true").create().unwrap());
+    LazyLock::new(|| client().set("enable.idempotence", "true").set("max.in.flight", "1").create().unwrap());
 
 pub type Outgoing<'a> = FutureRecord<'a, [u8], [u8]>;
 
@@ -65,7 +65,7 @@ impl Topic {
             // Asking for the metadata also replaces what the client has cached.
             let (client, timeout) = (ADMIN.inner(), Duration::from_secs(5));
             client.fetch_metadata(Some(&self.name), timeout).is_ok()
-                && client.fetch_watermarks(&self.name, self.partitions - 1, timeout).is_ok()
+                && (0..self.partitions).all(|partition| client.fetch_watermarks(&self.name, partition, timeout).is_ok())
         })
         .await;
     }
