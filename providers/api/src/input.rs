@@ -74,6 +74,12 @@ pub trait Input: Send + Sync {
     /// must keep polling. It is dropped at any point.
     async fn idle(&self) {}
 
+    /// Called at a stop. An input that cannot deliver a message again leaves its source and returns
+    /// `true`; what it has already been sent is then read, until `read` gives `None`.
+    async fn unsubscribe(&self) -> bool {
+        false
+    }
+
     /// Every message read is settled once; calls never overlap. After a transient error the engine
     /// passes the same settlements again.
     async fn settle(&self, settlements: &[Settlement]) -> Result<(), Error>;

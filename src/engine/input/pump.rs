@@ -59,14 +59,16 @@ pub async fn run(input: &dyn Input, intake: &Arc<Intake>, link: &Link) -> Result
 
 impl Pump<'_> {
     async fn read_and_drain(&self) -> Result<(), Error> {
-        let read = self.intake.draining.run_until_cancelled(self.keep_reading()).await;
-        read.transpose()?;
+        let mut batons = HashMap::new();
+        let has_ended = self.intake.draining.run_until_cancelled(self.keep_reading(&mut batons)).await.transpose()?;
+        if has_ended.is_none() && self.input.unsubscribe().await {
+            self.keep_reading(&mut batons).await?;
+        }
         self.idle_until(|ledger| ledger.used().count == 0).await;
         Ok(())
     }
 
-    async fn keep_reading(&self) -> Result<(), Error> {
-        let mut batons = HashMap::new();
+    async fn keep_reading(&self, batons: &mut HashMap<String, Baton>) -> Result<(), Error> {
         let mut failures = 0;
         loop {
             self.idle_until(|ledger| !ledger.room().is_empty()).await;
@@ -76,7 +78,7 @@ impl Pump<'_> {
                     if std::mem::take(&mut failures) > 0 {
                         self.link.connected();
                     }
-                    self.dispatch(messages, &mut batons);
+                    self.dispatch(messages, batons);
                     tokio::task::coop::consume_budget().await;
                 }
                 Ok(None) => return Ok(()),

@@ -51,6 +51,7 @@ impl InputSpec for SubjectInputSpec {
         };
         let backlog = Backlog {
             subscriber: subscriber.map_err(client_failed)?,
+            is_unsubscribed: false,
             waiting: VecDeque::new(),
             bytes: 0,
             max_bytes: context.window.bytes,
@@ -74,7 +75,10 @@ impl Input for SubjectInput {
     async fn read(&self, room: Room) -> Result<Option<Vec<Message>>, Error> {
         let mut backlog = self.backlog.lock().await;
         while backlog.waiting.is_empty() {
-            backlog.receive().await?;
+            match backlog.receive().await {
+                Err(_) if backlog.is_unsubscribed => return Ok(None),
+                received => received?,
+            }
         }
         backlog.receive_ready();
         Ok(Some(backlog.take(room)))
@@ -84,6 +88,13 @@ impl Input for SubjectInput {
     async fn idle(&self) {
         let mut backlog = self.backlog.lock().await;
         while backlog.receive().await.is_ok() {}
+    }
+
+    /// Leaves the queue group, so that its other members get what comes from here on.
+    async fn unsubscribe(&self) -> bool {
+        let mut backlog = self.backlog.lock().await;
+        backlog.is_unsubscribed = true;
+        self.connection.while_up(async { backlog.subscriber.drain().await.map_err(client_failed) }).await.is_ok()
     }
 
     async fn settle(&self, settlements: &[Settlement]) -> Result<(), Error> {
@@ -128,6 +139,7 @@ fn answer(requester: &Subject, verdict: &Verdict) -> Option<OutboundMessage> {
 /// Messages that wait for room. Those past its limits are dropped and counted.
 struct Backlog {
     subscriber: Subscriber,
+    is_unsubscribed: bool,
     waiting: VecDeque<Message>,
     bytes: usize,
     max_bytes: usize,

@@ -116,3 +116,18 @@ async fn all_is_sent_before_a_finite_run_ends() {
     let arrived = subscriber.take(lines.len()).map(|message| message.payload).collect::<Vec<_>>();
     assert_eq!(pipe_testharness::within("every line", arrived).await, lines);
 }
+
+#[tokio::test]
+#[ignore = "needs NATS"]
+async fn a_stop_delivers_what_was_already_sent_to_it() {
+    let (nats, subject) = (Nats::shared().await, unique("parting"));
+    let sink = Sink::scripted(|_| async { Answer::ok().after(Duration::from_millis(100)) }).await;
+    let mut gateway = Gateway::start(nats.plain("input", &subject, "max_in_flight = 1") + &copy_to(&sink, "")).await;
+
+    for number in 0..10 {
+        nats.client.publish(subject.clone(), number.to_string().into()).await.unwrap();
+    }
+    sink.wait_for(2).await;
+    assert_eq!(gateway.stop().await, Some(0));
+    assert_eq!(sink.accepted().len(), 10);
+}
