@@ -23,3 +23,4 @@ pub use expression::{Condition, Expr};
 pub use json::{Edit, Elements, Pointer, edit};
 pub use scope::{Content, Scope};
 pub use template::{Rendered, Template};
+pub use vm::parse_time;

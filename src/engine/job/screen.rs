@@ -1,9 +1,8 @@
 //! The stages that decide whether a pipe wants a message, and in whose turn.
 
-use std::time::{Duration, SystemTime};
-
+use jiff::Timestamp;
 use pipe_api::{OrderKey, Refusal};
-use pipe_template::{RenderError, Scope};
+use pipe_template::{RenderError, Scope, parse_time};
 
 use super::failure::{Failure, Stop, at};
 use super::{Ending, Job};
@@ -36,26 +35,19 @@ impl Job {
 
     fn has_expired(&self) -> Result<bool, Stop> {
         let plan = &self.pipe.plan;
-        let time = match &plan.timestamp {
-            None => self.scope.message().timestamp,
+        let age = match &plan.timestamp {
+            None if plan.expiration.is_none() => return Ok(false),
+            None => self.scope.message().timestamp.elapsed().unwrap_or_default(),
             Some(template) => {
                 let text = template.render_key(&self.scope).map_err(at("timestamp"))?.unwrap_or_default();
                 let expected = "`timestamp` must give an RFC 3339 time, or Unix seconds, ms, µs or ns";
-                parse_time(&text).ok_or_else(|| Failure::new("timestamp", expected, Refusal::Unfit))?
+                let time = parse_time(String::from_utf8_lossy(&text).trim());
+                let time = time.ok_or_else(|| Failure::new("timestamp", expected, Refusal::Unfit))?;
+                Timestamp::now().duration_since(time).try_into().unwrap_or_default()
             }
         };
-        Ok(plan.expiration.is_some_and(|limit| time.elapsed().is_ok_and(|age| age > limit)))
+        Ok(plan.expiration.is_some_and(|limit| age > limit))
     }
-}
-
-/// A number's unit is the one that puts it before the year 5138.
-fn parse_time(text: &[u8]) -> Option<SystemTime> {
-    let text = str::from_utf8(text).ok()?.trim();
-    let rfc_3339 = || text.parse::<jiff::Timestamp>().ok().map(|time| time.as_millisecond() as f64 / 1e3);
-    let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).or_else(rfc_3339)?.max(0.0);
-    let seconds =
-        [1.0, 1e3, 1e6, 1e9].into_iter().map(|per_second| number / per_second).find(|seconds| *seconds < 1e11)?;
-    SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?)
 }
 
 fn holds(guard: &Guard, scope: &Scope) -> Result<bool, RenderError> {

@@ -16,7 +16,7 @@ use minijinja::{Environment, State, Value};
 pub use self::go::check_printf;
 pub use self::patterns::pattern;
 pub use self::program::{Operand, Program};
-pub use self::time::{check_date_format, rfc3339};
+pub use self::time::{check_date_format, parse_time, rfc3339};
 use crate::value::Form;
 
 type Outcome<T = Value> = Result<T, minijinja::Error>;

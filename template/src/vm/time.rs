@@ -31,9 +31,13 @@ fn formatted(time: Timestamp, format: &str, zone: TimeZone) -> Result<String, St
     strtime::format(format, &time.to_zoned_datetime(zone)).map_err(|error| error.to_string())
 }
 
-/// Reads RFC 3339, or Unix time in the unit that its size suggests.
 fn read(value: &Value) -> Outcome<Timestamp> {
-    let text = Datum::of(value).text()?;
+    parse_time(&Datum::of(value).text()?)
+        .ok_or_else(|| failure("the value is neither an RFC 3339 time nor a Unix time"))
+}
+
+/// Reads RFC 3339, or Unix time in the unit that its size suggests.
+pub fn parse_time(text: &str) -> Option<Timestamp> {
     let unix = || {
         let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
         let units = [(1e11, 1_000_000_000), (1e14, 1_000_000), (1e17, 1_000)];
@@ -45,7 +49,7 @@ fn read(value: &Value) -> Outcome<Timestamp> {
         };
         Timestamp::from_nanosecond(nanoseconds).ok()
     };
-    unix().or_else(|| text.parse().ok()).ok_or_else(|| failure("the value is neither an RFC 3339 time nor a Unix time"))
+    unix().or_else(|| text.parse().ok())
 }
 
 fn date(value: &Value, format: Option<&str>, zone: Option<&str>) -> Outcome<String> {
