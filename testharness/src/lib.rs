@@ -29,11 +29,13 @@
 //! | Wait for something | [`eventually`] |
 //! | Use a shared broker | [`server`], with [`unique`] names, after `export $(testharness/servers up nats)` |
 //! | Kill a broker | [`PrivateServer`]; or [`Process`] and [`program`], for settings of your own |
+//! | Call an AWS emulator | [`aws::Service`], [`aws::StrictSqs`] |
 //! | Speak TLS | [`TestCa`] |
 //! | Check a provider against the rules that all share | [`conformance!`] |
 //!
 //! The binary is the one beside the test's own target folder, so build it first; `PIPE_BIN` names another.
 
+pub mod aws;
 mod binary;
 pub mod conformance;
 mod gateway;
