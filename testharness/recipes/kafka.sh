@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # One Kafka node in KRaft mode, with a listener for each kind of security.
+# Two more, KAFKA_UPSTREAM_N, send their clients to KAFKA_PROXY_N, where a test may put a proxy.
 
 kafka_user=pipe
 kafka_password=pipe-test-password
@@ -39,6 +40,10 @@ KAFKA_TLS=127.0.0.1:$((port + 1))
 KAFKA_MTLS=127.0.0.1:$((port + 2))
 KAFKA_SASL=127.0.0.1:$((port + 3))
 KAFKA_SASL_TLS=127.0.0.1:$((port + 4))
+KAFKA_UPSTREAM_0=127.0.0.1:$((port + 6))
+KAFKA_PROXY_0=127.0.0.1:$((port + 7))
+KAFKA_UPSTREAM_1=127.0.0.1:$((port + 8))
+KAFKA_PROXY_1=127.0.0.1:$((port + 9))
 KAFKA_USER=$kafka_user
 KAFKA_PASSWORD=$kafka_password
 KAFKA_CA=$dir/data/ca.pem
@@ -59,13 +64,16 @@ kafka_certificates() {
 
 kafka_properties() {
   local listener security=org.apache.kafka.common.security
+  local direct="PLAIN://127.0.0.1:$port,TLS://127.0.0.1:$((port + 1)),MTLS://127.0.0.1:$((port + 2)),\
+SASL://127.0.0.1:$((port + 3)),SASLTLS://127.0.0.1:$((port + 4)),CONTROLLER://127.0.0.1:$((port + 5))"
   cat <<EOF
 process.roles=broker,controller
 node.id=1
 log.dirs=topics
-listeners=PLAIN://127.0.0.1:$port,TLS://127.0.0.1:$((port + 1)),MTLS://127.0.0.1:$((port + 2)),\
-SASL://127.0.0.1:$((port + 3)),SASLTLS://127.0.0.1:$((port + 4)),CONTROLLER://127.0.0.1:$((port + 5))
-listener.security.protocol.map=PLAIN:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL,CONTROLLER:PLAINTEXT
+listeners=$direct,PROXIED0://127.0.0.1:$((port + 6)),PROXIED1://127.0.0.1:$((port + 8))
+advertised.listeners=$direct,PROXIED0://127.0.0.1:$((port + 7)),PROXIED1://127.0.0.1:$((port + 9))
+listener.security.protocol.map=PLAIN:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL,\
+CONTROLLER:PLAINTEXT,PROXIED0:PLAINTEXT,PROXIED1:PLAINTEXT
 inter.broker.listener.name=PLAIN
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@127.0.0.1:$((port + 5))
