@@ -18,8 +18,9 @@ pub fn render(flows: &[&Flow], seat: Seat<'_>, rng: &mut Rng) -> String {
 
 fn blocks(flow: &Flow, seat: Seat<'_>, rng: &mut Rng) -> String {
     let mut vary = |usual: u32, other: u32| if rng.u8(..6) == 0 { other } else { usual };
-    let (window, timeout, backoff) = (vary(512, 600), vary(4, 5), vary(100, 80));
     let route = flow.route;
+    let timeout = if route.to.is_emulated() { vary(20, 21) } else { vary(4, 5) };
+    let (window, backoff) = (vary(512, 600), vary(100, 80));
     let Block { provider: input_type, fields: input } = flow.source.input(seat);
     let Block { provider: output_type, fields: output } = flow.destination.output(seat);
     let is_keyed = matches!(route.to, Kind::Kafka | Kind::Fifo | Kind::Kinesis | Kind::PubSub);

@@ -12,8 +12,8 @@ use crate::places::{Destination, Source};
 use crate::routes::Route;
 use crate::schedule::Schedule;
 
-/// Feeding waits while this many rounds are under way, so a slow machine gets fewer messages, not an endless backlog.
-const MOST_ROUNDS_AHEAD: usize = 200;
+/// Feeding waits while a route is this far behind, so a slow machine gets fewer messages, not an endless backlog.
+const LONGEST_BACKLOG: Duration = Duration::from_secs(40);
 const RESEND_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Flow {
@@ -49,7 +49,7 @@ impl Flow {
         let mut rng = schedule.rng(&self.route.to_string());
         let mut next = Instant::now();
         while Instant::now() < schedule.end {
-            if self.missing() < MOST_ROUNDS_AHEAD * self.route.keys {
+            if self.backlog() < LONGEST_BACKLOG {
                 self.send_round(&mut rng).await;
             }
             next += self.route.beat();
@@ -108,6 +108,11 @@ impl Flow {
 
     pub fn arrived(&self) -> usize {
         self.history.borrow().arrived.len()
+    }
+
+    /// How long it took to feed what is missing.
+    pub fn backlog(&self) -> Duration {
+        self.route.beat().mul_f64(self.missing() as f64 / self.route.keys as f64)
     }
 
     pub fn missing(&self) -> usize {

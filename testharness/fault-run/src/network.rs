@@ -1,7 +1,8 @@
 //! Gateways reach every server through toxiproxy. There are two networks, so one replica can be cut off alone.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pipe_testharness::http_client;
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::schedule::{Fault, Schedule, Strike};
@@ -39,7 +40,7 @@ impl Link {
         };
         if let Some((kind, stream, attributes)) = toxic {
             let toxic = json!({ "type": kind, "stream": stream, "attributes": attributes });
-            self.post(&format!("proxies/{}/toxics", self.name), toxic).await?;
+            self.call(Method::POST, &format!("proxies/{}/toxics", self.name), toxic).await?;
             strike.last().await;
             self.cut().await?;
         } else {
@@ -50,17 +51,19 @@ impl Link {
     }
 
     async fn connect(&self) -> Result<()> {
-        self.post("proxies", json!({ "name": self.name, "listen": self.listen, "upstream": self.upstream })).await
+        let proxy = json!({ "name": self.name, "listen": self.listen, "upstream": self.upstream });
+        self.call(Method::POST, "proxies", proxy).await
     }
 
     async fn cut(&self) -> Result<()> {
-        self.client.delete(format!("{}/proxies/{}", self.toxiproxy, self.name)).send().await?.error_for_status()?;
-        Ok(())
+        self.call(Method::DELETE, &format!("proxies/{}", self.name), Value::Null).await
     }
 
-    async fn post(&self, path: &str, body: Value) -> Result<()> {
-        let request = self.client.post(format!("{}/{path}", self.toxiproxy)).body(body.to_string());
-        request.send().await?.error_for_status()?;
+    async fn call(&self, method: Method, path: &str, body: Value) -> Result<()> {
+        let request = self.client.request(method, format!("{}/{path}", self.toxiproxy)).body(body.to_string());
+        // A connection kept for the next call might be closed just as that is made.
+        let reply = request.header("connection", "close").send().await?;
+        ensure!(reply.status().is_success(), "toxiproxy refused: {}", reply.text().await?);
         Ok(())
     }
 }

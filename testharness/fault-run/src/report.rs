@@ -44,6 +44,13 @@ impl Outcome {
         [self.sent, lost, invented, corrupted, reordered, self.findings.repeated]
     }
 
+    /// What is wrong already, while messages are still on their way.
+    pub fn problems_so_far(flow: &Flow) -> Vec<String> {
+        let mut outcome = Self::of(flow, false);
+        outcome.findings.lost.clear();
+        outcome.problems()
+    }
+
     fn problems(&self) -> Vec<String> {
         let defects = self.findings.defects().into_iter().filter(|(_, cases)| !cases.is_empty());
         let defects = defects.map(|(defect, cases)| {

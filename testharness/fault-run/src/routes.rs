@@ -63,19 +63,19 @@ pub const ROUTES: &[Route] = &[
     route(Solo, Http, Http, ByKey, 3).with(Dedupe::WaitWhenDown),
     route(Solo, Spool, Http, ByKey, 6),
     route(Solo, JetStream, Http, ByKey, 8),
-    route(Solo, Kafka, Kafka, Native, 32),
-    route(Solo, Kafka, File, Native, 32),
+    route(Solo, Kafka, Kafka, Native, 48),
+    route(Solo, Kafka, File, Native, 48),
     route(Solo, Sqs, PubSub, Unordered, 4),
     route(Solo, Fifo, Kinesis, Native, 3),
     route(Solo, Kinesis, Fifo, Native, 3),
     route(Solo, PubSub, JetStream, Native, 8),
-    route(Solo, File, Kafka, ByKey, 24),
-    route(Solo, File, File, Native, 16),
+    route(Solo, File, Kafka, ByKey, 40),
+    route(Solo, File, File, Native, 32),
     route(Pair, Http, Kafka, Unordered, 4),
     route(Pair, Spool, JetStream, Unordered, 4),
     route(Pair, JetStream, JetStream, Unordered, 16),
     route(Pair, Kafka, Http, Native, 8),
-    route(Pair, Kafka, Kafka, Native, 24),
+    route(Pair, Kafka, Kafka, Native, 40),
     route(Pair, Kafka, Request, Native, 4).with(Dedupe::DeliverWhenDown),
     route(Pair, Sqs, Http, Unordered, 4),
     route(Pair, Fifo, Http, Native, 3),
@@ -87,7 +87,7 @@ pub const ROUTES: &[Route] = &[
     route(Soak, Kafka, Http, Native, 8).with(Dedupe::DeliverWhenDown),
     route(Soak, Kinesis, Sqs, Unordered, 2),
     route(Soak, PubSub, Http, Native, 4),
-    route(Soak, File, Stdout, Native, 12),
+    route(Soak, File, Stdout, Native, 16),
 ];
 
 const fn route(crew: Crew, from: Kind, to: Kind, order: Order, keys: usize) -> Route {
@@ -101,8 +101,13 @@ impl Route {
 
     /// How often each key gets a message. The emulators spend milliseconds on a call, so they get fewer.
     pub fn beat(&self) -> Duration {
-        let is_emulated = [self.from, self.to].iter().any(|kind| matches!(kind, Sqs | Fifo | Kinesis | PubSub));
-        Duration::from_millis(if is_emulated { 1000 } else { 250 })
+        Duration::from_millis(if self.from.is_emulated() || self.to.is_emulated() { 1000 } else { 250 })
+    }
+}
+
+impl Kind {
+    pub fn is_emulated(self) -> bool {
+        matches!(self, Sqs | Fifo | Kinesis | PubSub)
     }
 }
 

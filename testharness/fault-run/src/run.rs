@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, join_all, try_join_all};
+use futures_util::future::{OptionFuture, join_all, try_join, try_join_all};
 use tokio::time::{Instant, sleep};
 
 use crate::Options;
@@ -18,7 +18,7 @@ use crate::routes::{Crew, Route};
 use crate::schedule::Schedule;
 use crate::soak;
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn run(options: &Options, routes: &[Route], pipe: &Path, folder: &Path) -> Result<Report> {
     let mut lab = Lab::start(routes, folder.into()).await?;
@@ -29,13 +29,14 @@ pub async fn run(options: &Options, routes: &[Route], pipe: &Path, folder: &Path
     let schedule = Schedule::start(options.seed, options.duration, if options.quick { 3 } else { 1 }, folder)?;
     let soaker = replicas.iter().find(|replica| replica.seat.crew == Crew::Soak);
     let watching = OptionFuture::from(soaker.map(|replica| soak::watch(replica.process.pid(), schedule.end)));
+    let exercising = exercise(&lab, &flows, &mut replicas, &schedule, options.patience);
     let (outcomes, soak) = tokio::select! {
-        result = async { tokio::join!(exercise(&lab, &flows, &mut replicas, &schedule, options.patience), watching) } => result,
+        result = try_join(exercising, watching.map(Ok)) => result?,
         _ = join_all(flows.iter().map(Flow::collect::<()>)) => unreachable!("collecting never ends"),
         never = show_progress(&flows, &schedule) => never,
     };
     let crashes = replicas.iter().map(|replica| replica.crashes).sum();
-    Ok(Report { routes: outcomes?, faults: schedule.counts(), crashes, soak: soak.into_iter().flatten().collect() })
+    Ok(Report { routes: outcomes, faults: schedule.counts(), crashes, soak: soak.into_iter().flatten().collect() })
 }
 
 async fn start_replicas<'a>(pipe: &Path, lab: &'a Lab, flows: &'a [Flow]) -> Result<Vec<Replica<'a>>> {
@@ -86,11 +87,12 @@ async fn show_progress<Never>(flows: &[Flow], schedule: &Schedule) -> Never {
     loop {
         sleep(PROGRESS_INTERVAL).await;
         let mut behind = Vec::from_iter(flows.iter().filter(|flow| flow.missing() > 0));
-        behind.sort_by_key(|flow| std::cmp::Reverse(flow.route.beat() * (flow.missing() / flow.route.keys) as u32));
+        behind.sort_by_key(|flow| std::cmp::Reverse(flow.backlog()));
         let behind = Vec::from_iter(behind.iter().take(3).map(|flow| format!("{} by {}", flow.route, flow.missing())));
         let (faults, arrived): (usize, usize) =
             (schedule.counts().values().sum(), flows.iter().map(Flow::arrived).sum());
         let seconds = start.elapsed().as_secs();
         eprintln!("{seconds} s: {faults} faults, {arrived} messages; furthest behind: {}", behind.join(", "));
+        flows.iter().flat_map(Outcome::problems_so_far).for_each(|problem| eprintln!("  {problem}"));
     }
 }

@@ -44,6 +44,7 @@ impl Service {
         let scope = format!("test/20270101/us-east-1/{}/aws4_request", self.name);
         let request = (self.client.post(&self.url).body(body.to_string()))
             .header("authorization", format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0"))
+            .header("connection", "close")
             .header("content-type", self.content_type)
             .header("x-amz-date", "20270101T000000Z")
             .header("x-amz-target", format!("{}.{action}", self.target));

@@ -13,6 +13,7 @@ use crate::message::Message;
 use crate::schedule::{Fault, Strike};
 
 const PROJECT: &str = "faults";
+const MOST_PULLS: usize = 20;
 
 /// A topic, and an ordered subscription of the same name.
 pub struct Topic {
@@ -64,12 +65,12 @@ impl Destination for Topic {
     /// A pull gives one message of each key.
     async fn receive(&self) -> Result<Vec<Bytes>> {
         let mut bodies = Vec::new();
-        loop {
+        for _ in 0..MOST_PULLS {
             let pulled =
                 self.call(Method::POST, "subscriptions", ":pull", json!({ "returnImmediately": true })).await?;
             let messages = list(&pulled["receivedMessages"]);
             if messages.is_empty() {
-                return Ok(bodies);
+                break;
             }
             for received in messages {
                 bodies.push(BASE64.decode(text(&received["message"]["data"]))?.into());
@@ -77,6 +78,7 @@ impl Destination for Topic {
             let ids = Vec::from_iter(messages.iter().map(|received| &received["ackId"]));
             self.call(Method::POST, "subscriptions", ":acknowledge", json!({ "ackIds": ids })).await?;
         }
+        Ok(bodies)
     }
 
     fn faults(&self) -> &'static [Fault] {
