@@ -8,6 +8,7 @@ mod context;
 mod error;
 mod headers;
 mod input;
+pub mod json_text;
 mod line;
 mod listener;
 mod message;

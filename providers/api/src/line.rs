@@ -2,36 +2,38 @@
 
 use serde::de::IgnoredAny;
 
+use crate::json_text::compact;
+
 /// Appends `body` as one line: JSON is compacted, trailing line breaks are dropped, and other text
 /// with a line break inside becomes a JSON string. `is_json` says that it is known to be valid JSON.
 pub fn write_line(out: &mut Vec<u8>, body: &[u8], is_json: bool) {
     let length = body.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')).map_or(0, |last| last + 1);
     let body = &body[..length];
-    let gap = find_gap(body);
-    if gap.is_some() && (is_json || serde_json::from_slice::<IgnoredAny>(body).is_ok()) {
-        compact(out, body, gap);
-    } else if is_json || memchr::memchr2(b'\n', b'\r', body).is_none() {
-        out.extend_from_slice(body);
+    let start = out.len();
+    if may_have_gap(body) {
+        compact(body, out);
     } else {
-        let text = serde_json::Value::from(String::from_utf8_lossy(body));
-        out.extend_from_slice(text.to_string().as_bytes());
+        out.extend_from_slice(body);
+    }
+    // Most bodies come through unchanged, and then it does not matter whether they are JSON.
+    let is_fit = || out.len() - start == body.len() && is_one_line(body);
+    if !is_json && !is_fit() && serde_json::from_slice::<IgnoredAny>(body).is_err() {
+        out.truncate(start);
+        write_text(out, body);
     }
     out.push(b'\n');
 }
 
-/// Copies valid JSON less the white space between its tokens, the first of which is at `gap`.
-fn compact(out: &mut Vec<u8>, mut json: &[u8], mut gap: Option<usize>) {
-    while let Some(at) = gap {
-        out.extend_from_slice(&json[..at]);
-        json = json[at..].trim_ascii_start();
-        gap = first_space_outside_strings(json);
-    }
-    out.extend_from_slice(json);
+fn is_one_line(text: &[u8]) -> bool {
+    memchr::memchr2(b'\n', b'\r', text).is_none()
 }
 
-/// Where JSON first has white space between its tokens. Most has none, which a quick pass shows.
-fn find_gap(json: &[u8]) -> Option<usize> {
-    if may_have_gap(json) { first_space_outside_strings(json) } else { None }
+fn write_text(out: &mut Vec<u8>, text: &[u8]) {
+    if is_one_line(text) {
+        out.extend_from_slice(text);
+    } else {
+        out.extend_from_slice(serde_json::Value::from(String::from_utf8_lossy(text)).to_string().as_bytes());
+    }
 }
 
 /// White space between tokens touches an end of the text, or punctuation. Inside a string it mostly
@@ -44,24 +46,6 @@ fn may_have_gap(json: &[u8]) -> bool {
     let is_punctuation = |byte: u8| (byte == b',') | (byte == b':') | (byte | 0x20 == b'{') | (byte | 0x20 == b'}');
     let touches = |(&left, &right)| (is_space(left) & is_punctuation(right)) | (is_punctuation(left) & is_space(right));
     is_space(first) | is_space(last) | json.iter().zip(&json[1..]).fold(false, |found, pair| found | touches(pair))
-}
-
-fn first_space_outside_strings(json: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += json.get(at..)?.iter().position(|&byte| byte == b'"' || byte.is_ascii_whitespace())?;
-        if json[at] != b'"' {
-            return Some(at);
-        }
-        at += 1;
-        loop {
-            at += memchr::memchr2(b'"', b'\\', json.get(at..)?)? + 1;
-            if json[at - 1] == b'"' {
-                break;
-            }
-            at += 1;
-        }
-    }
 }
 
 #[cfg(test)]

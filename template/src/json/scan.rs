@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use pipe_api::json_text::{is_space, skip_plain};
+
 pub const MAX_DEPTH: usize = 128;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -130,34 +132,8 @@ pub fn scan(text: &[u8], start: usize, mut visit: impl FnMut(Member)) -> Result<
 }
 
 #[inline]
-pub fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
-}
-
-#[inline]
 pub fn skip_space(text: &[u8], mut at: usize) -> usize {
     while text.get(at).copied().is_some_and(is_space) {
-        at += 1;
-    }
-    at
-}
-
-/// The offset of the next quote, backslash or control character, or else the end.
-#[inline(always)]
-pub fn skip_plain(text: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    while let Some(chunk) = text.get(at..).and_then(<[u8]>::first_chunk) {
-        let word = u64::from_le_bytes(*chunk);
-        // Flipping bit 1 turns the quote into 0x20, right above the control characters.
-        let quote_or_control = (word ^ (ONES * 0x02)).wrapping_sub(ONES * 0x21);
-        let backslash = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
-        let found = (quote_or_control | backslash) & !word & (ONES * 0x80);
-        if found != 0 {
-            return at + found.trailing_zeros() as usize / 8;
-        }
-        at += 8;
-    }
-    while text.get(at).is_some_and(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)) {
         at += 1;
     }
     at

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::scan::{is_space, skip_plain};
+use pipe_api::json_text::{closing_quote, compact, skip_plain};
 
 /// Writes `text` as it stands between a JSON string's quotes.
 pub fn escape(text: &str, out: &mut Vec<u8>) {
@@ -74,23 +74,6 @@ pub fn copy(json: &[u8], spaced: bool, out: &mut Vec<u8>) {
     if spaced { compact(json, out) } else { out.extend_from_slice(json) }
 }
 
-fn compact(json: &[u8], out: &mut Vec<u8>) {
-    out.reserve(json.len());
-    let (mut copied, mut at) = (0, 0);
-    while let Some(&byte) = json.get(at) {
-        if byte == b'"' {
-            at = closing_quote(json, at);
-        } else if is_space(byte) {
-            if copied < at {
-                out.extend_from_slice(&json[copied..at]);
-            }
-            copied = at + 1;
-        }
-        at += 1;
-    }
-    out.extend_from_slice(&json[copied..]);
-}
-
 /// Views a slice of validated JSON, which is UTF-8 already, as text.
 pub fn as_text(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
     match bytes {
@@ -129,13 +112,4 @@ pub fn indented(json: &[u8], width: usize) -> Vec<u8> {
         at = end + 1;
     }
     out
-}
-
-#[inline]
-fn closing_quote(json: &[u8], opening: usize) -> usize {
-    let mut at = skip_plain(json, opening + 1);
-    while json.get(at) == Some(&b'\\') {
-        at = skip_plain(json, at + 2);
-    }
-    at
 }
