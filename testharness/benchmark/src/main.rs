@@ -25,7 +25,7 @@ use crate::rows::Row;
 #[derive(Parser)]
 #[command(name = "testharness/bench")]
 pub struct Options {
-    /// Run the rows whose names contain any of these, such as `kafka` or `http-http/1KB`
+    /// Run these rows: a whole name, or a part of one such as `kafka` or `http-http/1KB`
     filters: Vec<String>,
     /// Run only the rows that have peers
     #[arg(long)]
@@ -58,7 +58,10 @@ pub struct Options {
 
 impl Options {
     fn wants(&self, row: &Row) -> bool {
-        let is_named = self.filters.is_empty() || self.filters.iter().any(|filter| row.name().contains(filter));
+        let is_whole_name = |filter: &String| rows::all().iter().any(|row| row.name() == *filter);
+        let names =
+            |filter: &String| if is_whole_name(filter) { row.name() == *filter } else { row.name().contains(filter) };
+        let is_named = self.filters.is_empty() || self.filters.iter().any(names);
         is_named && (row.has_peers || !self.headline)
     }
 
