@@ -5,7 +5,7 @@ mod strict_sqs;
 use serde_json::Value;
 pub use strict_sqs::StrictSqs;
 
-use crate::http_client;
+use crate::{http_client, server};
 
 #[derive(Clone)]
 pub struct Service {
@@ -17,16 +17,24 @@ pub struct Service {
 }
 
 impl Service {
+    pub fn sqs() -> Self {
+        Self::sqs_at(&server("SQS"))
+    }
+
+    pub fn kinesis() -> Self {
+        Self::kinesis_at(&server("KINESIS"))
+    }
+
+    pub fn dynamodb() -> Self {
+        Self::new(&server("DYNAMODB"), "dynamodb", "DynamoDB_20120810", "application/x-amz-json-1.0")
+    }
+
     pub fn sqs_at(url: &str) -> Self {
         Self::new(url, "sqs", "AmazonSQS", "application/x-amz-json-1.0")
     }
 
     pub fn kinesis_at(url: &str) -> Self {
         Self::new(url, "kinesis", "Kinesis_20131202", "application/x-amz-json-1.1")
-    }
-
-    pub fn dynamodb_at(url: &str) -> Self {
-        Self::new(url, "dynamodb", "DynamoDB_20120810", "application/x-amz-json-1.0")
     }
 
     fn new(url: &str, name: &'static str, target: &'static str, content_type: &'static str) -> Self {

@@ -20,8 +20,10 @@ use super::{Service, list, text};
 use crate::free_port;
 
 const FOREVER: u32 = 3600;
+/// moto is slow, so an empty queue is asked only this often, for messages that did not pass through here.
+const RECHECK: Duration = Duration::from_secs(2);
 
-/// An SQS endpoint. Every client of a queue must go through it, over HTTP or with [`StrictSqs::call`].
+/// An SQS endpoint. A queue's clients go through it over HTTP, or with [`StrictSqs::call`].
 pub struct StrictSqs {
     moto: Service,
     port: u16,
@@ -32,8 +34,8 @@ pub struct StrictSqs {
 struct Queue {
     /// When each receipt handle's message becomes visible.
     hidden: HashMap<String, Instant>,
-    /// A receive found nothing, and nothing has changed since. This spares moto, which is slow, the long polls.
-    is_dry: bool,
+    /// When a receive found nothing, if no call has changed the queue since.
+    found_empty: Option<Instant>,
 }
 
 impl StrictSqs {
@@ -86,7 +88,7 @@ async fn take_turn(moto: Service, mut queue: OwnedMutexGuard<Queue>, action: Str
     if changes_visibility {
         return (200, json!({ "Successful": [], "Failed": [] }));
     }
-    queue.is_dry = false;
+    queue.found_empty = None;
     moto.try_call(&action, &body).await
 }
 
@@ -100,7 +102,7 @@ impl Queue {
             let request = json!({ "QueueUrl": body["QueueUrl"], "Entries": entries });
             moto.call("ChangeMessageVisibilityBatch", request).await;
         }
-        if self.is_dry && expired.is_empty() {
+        if expired.is_empty() && self.found_empty.is_some_and(|at| at.elapsed() < RECHECK) {
             return (200, json!({}));
         }
         let visibility = std::mem::replace(&mut body["VisibilityTimeout"], FOREVER.into());
@@ -108,7 +110,7 @@ impl Queue {
         let (status, reply) = moto.try_call("ReceiveMessage", &body).await;
         let messages = list(&reply["Messages"]);
         self.hidden.extend(messages.iter().map(|it| (text(&it["ReceiptHandle"]).into(), after(&visibility))));
-        self.is_dry = status == 200 && messages.is_empty();
+        self.found_empty = messages.is_empty().then(Instant::now);
         (status, reply)
     }
 }

@@ -5,6 +5,5 @@ mod examples;
 mod kinesis;
 mod proxy;
 mod rig;
-mod service;
 mod sqs;
 mod start;

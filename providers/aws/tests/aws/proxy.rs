@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pipe_testharness::aws::{Service, list};
 use pipe_testharness::{Answer, Request, Sink};
 use serde_json::{Value, json};
-
-use crate::service::{Service, list};
 
 pub enum Fault {
     None,

@@ -1,12 +1,12 @@
 //! What a user sees when the configuration, the credentials or the service are not right.
 
+use pipe_testharness::aws::Service;
 use pipe_testharness::conformance::Provider;
 use pipe_testharness::{Gateway, Setup, eventually, free_port, server};
 
 use crate::kinesis::Stream;
 use crate::proxy::{Fault, Proxy};
 use crate::rig::{Switch, from_stdin, into_stdout, keyed};
-use crate::service::Service;
 use crate::sqs::Standard;
 
 async fn logs_at_exit(setup: Setup, status: i32) -> String {

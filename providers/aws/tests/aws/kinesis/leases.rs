@@ -3,6 +3,7 @@ use std::future::ready;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use pipe_testharness::aws::{Service, list, text};
 use pipe_testharness::conformance::Provider;
 use pipe_testharness::{Answer, Gateway, Signal, Sink, eventually, unique};
 use serde_json::{Value, json};
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 use super::Stream;
 use crate::proxy::{Fault, Proxy};
 use crate::rig::{Switch, all_in_order, into_sink, numbered, numbers, sorted};
-use crate::service::{Service, list, text};
 
 const KEYS: usize = 20;
 

@@ -7,11 +7,10 @@ mod stored;
 use std::collections::BTreeMap;
 
 use base64::prelude::*;
+use pipe_testharness::aws::{Service, list, text};
 use pipe_testharness::conformance::{Provider, Record};
 use pipe_testharness::{eventually, unique};
 use serde_json::{Value, json};
-
-use crate::service::{Service, list, text};
 
 pub const FIRST_SHARD: &str = "shardId-000000000000";
 

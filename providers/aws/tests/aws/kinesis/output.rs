@@ -1,10 +1,10 @@
+use pipe_testharness::aws::text;
 use pipe_testharness::conformance::Provider;
 use pipe_testharness::{Gateway, eventually};
 
 use super::Stream;
 use crate::proxy::{Fault, Proxy};
 use crate::rig::{Switch, bodies, consume, from_stdin, numbered, send_lines};
-use crate::service::text;
 use crate::sqs::Standard;
 
 fn throttled(count: usize) -> Fault {

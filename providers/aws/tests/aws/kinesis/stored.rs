@@ -1,5 +1,6 @@
 //! What version 1 stored must keep opening. Both fixtures stop in the middle of an aggregate.
 
+use pipe_testharness::aws::{list, text};
 use pipe_testharness::conformance::Provider;
 use pipe_testharness::{Gateway, Setup};
 use serde_json::Value;
@@ -8,7 +9,6 @@ use super::Stream;
 use super::aggregates::SIX_MEMBERS;
 use super::leases::Table;
 use crate::rig::{into_stdout, sorted};
-use crate::service::{list, text};
 
 const CHECKPOINTS: &str = include_str!("../fixtures/checkpoints-v1.json");
 const LEASES: &str = include_str!("../fixtures/leases-v1.json");

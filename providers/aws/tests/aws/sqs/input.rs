@@ -2,6 +2,7 @@ use std::future::ready;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use pipe_testharness::aws::list;
 use pipe_testharness::conformance::Provider;
 use pipe_testharness::{Answer, Gateway, Sink, eventually};
 use serde_json::{Value, json};
@@ -9,7 +10,6 @@ use serde_json::{Value, json};
 use super::{Fifo, Standard};
 use crate::proxy::{Fault, Proxy};
 use crate::rig::{consume, into_sink, into_stdout, keyed, numbered, numbers, sorted};
-use crate::service::list;
 
 const NO_RETRIES: &str = "retry {\nattempts = 1\nbackoff = \"2s\"\nmax_backoff = \"5s\"\n}";
 

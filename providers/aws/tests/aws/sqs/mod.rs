@@ -1,19 +1,16 @@
 mod input;
 mod output;
-mod strict;
 
 use base64::prelude::*;
+use pipe_testharness::aws::{Service, StrictSqs, list, text};
 use pipe_testharness::conformance::{Provider, Record};
-use pipe_testharness::{Sink, eventually, unique};
+use pipe_testharness::{eventually, unique};
 use serde_json::{Map, Value, json};
-
-use crate::service::{Service, list, text};
 
 pub struct Queue<const FIFO: bool> {
     pub name: String,
     pub url: String,
     pub sqs: Service,
-    strict: Sink,
 }
 
 pub type Standard = Queue<false>;
@@ -29,13 +26,14 @@ mod fifo {
 
 impl<const FIFO: bool> Queue<FIFO> {
     pub async fn with(mut attributes: Value) -> Self {
-        let (sqs, mut name) = (Service::sqs(), unique("queue"));
+        let (mut sqs, mut name) = (Service::sqs(), unique("queue"));
         if FIFO {
             name += ".fifo";
             attributes["FifoQueue"] = "true".into();
+            sqs.url = format!("http://{}", StrictSqs::start(sqs.clone()).await.address());
         }
         let created = sqs.call("CreateQueue", json!({ "QueueName": name, "Attributes": attributes })).await;
-        Self { name, url: text(&created["QueueUrl"]).into(), strict: strict::start(sqs.clone()).await, sqs }
+        Self { name, url: text(&created["QueueUrl"]).into(), sqs }
     }
 
     /// The fields that name this queue at `endpoint`.
@@ -87,8 +85,7 @@ impl<const FIFO: bool> Provider for Queue<FIFO> {
     }
 
     fn input(&self) -> String {
-        let endpoint = if FIFO { self.strict.url("") } else { self.sqs.url.clone() };
-        self.input_at(&endpoint) + "visibility_timeout = \"3s\"\n"
+        self.input_at(&self.sqs.url) + "visibility_timeout = \"3s\"\n"
     }
 
     fn output(&self) -> String {

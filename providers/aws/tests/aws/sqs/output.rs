@@ -1,10 +1,10 @@
+use pipe_testharness::aws::{list, text};
 use pipe_testharness::conformance::Provider;
 use serde_json::json;
 
 use super::{Fifo, Standard};
 use crate::proxy::{Fault, Proxy};
 use crate::rig::{bodies, consume, from_stdin, send_lines, sorted};
-use crate::service::{list, text};
 
 #[tokio::test]
 #[ignore = "needs SQS"]
