@@ -1,36 +1,22 @@
 //! Cuts a batch into waves of records that may be in flight together.
 //!
-//! Kafka keeps order within a partition only. So the records of one order key share a wave as long
-//! as they go to one partition, and the first that goes elsewhere waits until those have landed.
+//! Each partition takes its part of a wave in order, and Kafka has no order between the partitions
+//! of a topic. So the records of one order key share a wave as long as they go to one topic, and
+//! the first that goes elsewhere waits until those have landed.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use pipe_api::OrderKey;
 
-/// Records with equal routes go to the same partition.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Route<'a> {
-    pub topic: &'a str,
-    pub choice: Choice<'a>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Choice<'a> {
-    Partition(i32),
-    ByKey(&'a [u8]),
-    /// For a record with neither key nor order.
-    Any,
-}
-
-/// The indexes of the records in each wave, in the order of the batch.
-pub fn plan<'a>(records: impl ExactSizeIterator<Item = (Option<OrderKey>, Route<'a>)>) -> VecDeque<Vec<usize>> {
+/// From each record's order key and topic: the indexes of the records in each wave, in the order of the batch.
+pub fn plan<'a>(records: impl ExactSizeIterator<Item = (Option<OrderKey>, &'a str)>) -> VecDeque<Vec<usize>> {
     let mut waves = VecDeque::from([Vec::with_capacity(records.len())]);
-    let mut latest: HashMap<OrderKey, (Route<'a>, usize)> = HashMap::default();
-    for (index, (order, route)) in records.enumerate() {
+    let mut latest: HashMap<OrderKey, (&'a str, usize)> = HashMap::default();
+    for (index, (order, topic)) in records.enumerate() {
         let wave = order.map_or(0, |order| {
-            let (last_route, wave) = latest.entry(order).or_insert((route, 0));
-            *wave += usize::from(std::mem::replace(last_route, route) != route);
+            let (last_topic, wave) = latest.entry(order).or_insert((topic, 0));
+            *wave += usize::from(std::mem::replace(last_topic, topic) != topic);
             *wave
         });
         if wave == waves.len() {

@@ -13,7 +13,7 @@ use rdkafka::producer::Producer as _;
 
 use super::producer::{self, Failures, Producer};
 use super::topics::{Found, Topics};
-use super::waves::{self, Choice, Route};
+use super::waves;
 use crate::cluster::REQUEST_TIMEOUT;
 use crate::health::Health;
 use crate::threads;
@@ -30,6 +30,13 @@ pub struct Writer {
     batch_size: usize,
     /// How long into a write a wave may still start, and have its outcome before the `timeout`.
     last_start: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Route<'a> {
+    topic: &'a str,
+    /// `None` leaves it to the partitioner.
+    partition: Option<i32>,
 }
 
 /// One call of `write`.
@@ -104,7 +111,7 @@ impl Writer {
             let name = request.field(&self.topic);
             let topic = topics[name].clone().and_then(|topic| topic.check(name, request).map(|()| topic));
             let partitions = topic.map_err(|error| write.fail(index, error)).map_or(1, |topic| topic.partitions);
-            write.routes.push(Route { topic: name, choice: choose(request, partitions) });
+            write.routes.push(Route { topic: name, partition: choose(request, partitions) });
         }
         Ok(write)
     }
@@ -114,7 +121,7 @@ impl Writer {
         let idle = self.idle.lock().pop().filter(|producer| !producer.is_broken());
         let mut producer = idle.map_or_else(|| self.new_producer(self.batch_size), Ok)?;
         let mut write = self.prepare(requests, &mut producer).await?;
-        let routes = requests.iter().map(|request| request.order).zip(write.routes.iter().copied());
+        let routes = requests.iter().map(|request| request.order).zip(write.routes.iter().map(|route| route.topic));
         let mut may_start = true;
         let (planned, batch_size) = (waves::plan(routes), producer.batch_size);
         for wave in planned.iter().flat_map(|wave| waves::cut(wave, batch_size, |index| requests[index].size())) {
@@ -150,8 +157,7 @@ impl Writer {
             if !write.admit(index) {
                 continue;
             }
-            let Route { topic, choice } = write.routes[index];
-            let partition = if let Choice::Partition(partition) = choice { Some(partition) } else { None };
+            let Route { topic, partition } = write.routes[index];
             if !may_start {
                 write.fail(index, Error::transient("the records ahead of this one took too long to write"));
             } else if let Err(code) = producer::queue(&client, index, &write.requests[index], topic, partition) {
@@ -186,13 +192,10 @@ impl Output for Writer {
     }
 }
 
-fn choose(request: &Request, partitions: i32) -> Choice<'_> {
-    match (&request.key, request.order) {
-        (_, Some(_)) if partitions == 1 => Choice::Partition(0),
-        (Some(key), _) => Choice::ByKey(key),
-        (None, Some(order)) => Choice::Partition((order.0 % partitions as u64) as i32),
-        (None, None) => Choice::Any,
-    }
+/// Records without a key stay in order only if they share a partition.
+fn choose(request: &Request, partitions: i32) -> Option<i32> {
+    let order = request.order.filter(|_| request.key.is_none() || partitions == 1)?;
+    Some((order.0 % partitions as u64) as i32)
 }
 
 /// Whether the broker objects to what it was sent.

@@ -170,3 +170,16 @@ async fn several_writes_at_once_keep_each_key_in_order() {
         assert!(numbers.iter().copied().filter(|number| number % 7 == key).eq((key..5000).step_by(7)));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn lines_spread_by_a_key_keep_their_order_in_each_partition() {
+    let mut topic = Topic::new(5).await;
+    let output = topic.fields() + "key = \"{{ JSON % 50 }}\"";
+    run_over(to_kafka(output) + STDIN + &pipe("", ""), lines(0..20_000), 0).await;
+    let mut last = [None; 5];
+    for record in topic.records(20_000).await {
+        let number = str::from_utf8(record.payload().unwrap()).unwrap().parse::<usize>().ok();
+        assert!(std::mem::replace(&mut last[record.partition() as usize], number) < number);
+    }
+}
