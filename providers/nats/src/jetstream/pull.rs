@@ -2,6 +2,7 @@
 //!
 //! The client's own message stream prefetches a fixed number, whose leases nobody would renew.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +44,8 @@ pub struct Puller {
     next_is_large: bool,
     /// How many earlier deliveries were unsettled when this began, if order matters.
     strays: usize,
+    /// Those that have come back and wait for room, by sequence number.
+    recovered: BTreeMap<u64, Message>,
 }
 
 struct Pull {
@@ -69,6 +72,7 @@ impl Puller {
             open: None,
             next_is_large: false,
             strays: if ordered { info.num_ack_pending } else { 0 },
+            recovered: BTreeMap::new(),
             connection,
             generation,
             incarnation,
@@ -77,8 +81,15 @@ impl Puller {
 
     /// Gives at least one message. After an error the puller is of no more use.
     pub async fn read(&mut self, consumer: &Consumer, room: Room) -> Result<Vec<Message>, Error> {
-        let messages = if self.strays > 0 { self.recover_strays(consumer, room).await? } else { Vec::new() };
-        let mut batch = Batch { messages, room };
+        if self.strays > 0 {
+            self.recover_strays(consumer, room).await?;
+        }
+        let mut batch = Batch { messages: Vec::new(), room };
+        while !batch.room.is_empty()
+            && let Some((_, message)) = self.recovered.pop_first()
+        {
+            batch.add(message);
+        }
         while batch.messages.is_empty() {
             self.receive(&mut batch, EXPIRY).await?;
         }
@@ -90,29 +101,37 @@ impl Puller {
     /// Gives the messages that have arrived and were not read.
     pub async fn close(self) -> Result<Vec<Message>, Error> {
         let unread = self.inbox.close().await?;
-        Ok(unread.into_iter().filter_map(|received| Delivery::decode(received, &self.incarnation)).collect())
+        let unread = unread.into_iter().filter_map(|received| Delivery::decode(received, &self.incarnation));
+        Ok(self.recovered.into_values().chain(unread).collect())
     }
 
     /// Until the leases of a dead process or connection run out, the server would hand out newer
     /// messages. Afterwards it hands out the old ones first, but in the order of their expiry.
-    async fn recover_strays(&mut self, consumer: &Consumer, room: Room) -> Result<Vec<Message>, Error> {
+    /// So all are fetched, even those that there is no room for yet: the oldest may come last.
+    async fn recover_strays(&mut self, consumer: &Consumer, room: Room) -> Result<(), Error> {
         tracing::info!(messages = self.strays, "waiting out `ack_wait`, so that unsettled messages come back first");
         let expired = Instant::now() + self.ack_wait + REDELIVERY_GRACE;
         while self.strays > 0 && Instant::now() < expired {
             sleep(BRIEF_EXPIRY).await;
             self.strays = consumer.refresh().await?.map_or(0, |info| info.num_ack_pending);
         }
-        let count = room.count.min(std::mem::take(&mut self.strays));
-        let mut batch = Batch { messages: Vec::new(), room: Room { count, ..room } };
-        while !batch.room.is_empty() {
-            let before = batch.messages.len();
+        while self.recovered.len() < self.strays {
+            let before = self.recovered.len();
+            let mut batch = Batch { messages: Vec::new(), room: Room { count: self.strays - before, ..room } };
             self.receive(&mut batch, BRIEF_EXPIRY).await?;
-            if batch.messages.len() == before && self.open.is_none() && !self.next_is_large {
+            while self.open.is_some() {
+                self.receive(&mut batch, BRIEF_EXPIRY).await?;
+            }
+            let has_new = batch.messages.iter().any(|message| Delivery::fact_of(message, Fact::Deliveries) == 1);
+            let numbered = |message| (Delivery::fact_of(&message, Fact::Sequence), message);
+            self.recovered.extend(batch.messages.into_iter().map(numbered));
+            // The rest are not coming back: their leases are being renewed.
+            if has_new || (self.recovered.len() == before && !self.next_is_large) {
                 break;
             }
         }
-        batch.messages.sort_by_cached_key(|message| Delivery::fact_of(message, Fact::Sequence));
-        Ok(batch.messages)
+        self.strays = 0;
+        Ok(())
     }
 
     /// Waits for a message or the end of a pull, then takes what else has arrived.
@@ -153,8 +172,7 @@ impl Puller {
             return self.heed(&received);
         }
         if let Some(message) = Delivery::decode(received, &self.incarnation) {
-            batch.room = batch.room.after(message.size());
-            batch.messages.push(message);
+            batch.add(message);
         }
         self.open.take_if(|pull| {
             pull.received += 1;
@@ -184,4 +202,11 @@ impl Puller {
 struct Batch {
     messages: Vec<Message>,
     room: Room,
+}
+
+impl Batch {
+    fn add(&mut self, message: Message) {
+        self.room = self.room.after(message.size());
+        self.messages.push(message);
+    }
 }

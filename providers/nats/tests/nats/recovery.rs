@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use async_nats::jetstream::{AckKind, consumer::pull};
+use futures_util::TryStreamExt;
 use pipe_testharness::{Answer, Gateway, PrivateServer, Sink, eventually, free_port, unique};
 
 use crate::support::{Nats, copy, copy_to, listener, post, texts};
@@ -30,6 +32,28 @@ async fn keys_stay_in_order_through_a_server_crash_in_mid_backlog() {
     for key in 0..2 {
         assert!(first_copies.iter().filter(|number| *number % 2 == key).is_sorted(), "{first_copies:?}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs NATS"]
+async fn order_holds_when_more_is_unsettled_than_the_window_takes() {
+    let (nats, subject, sink) = (Nats::shared().await, unique("unsettled"), Sink::start().await);
+    let stream = nats.make_stream(&subject).await;
+    nats.store_all(&subject, 0..30).await;
+    let ack_wait = Duration::from_secs(3);
+    let config = pull::Config { durable_name: Some("source".into()), ack_wait, ..Default::default() };
+    let earlier_run = stream.create_consumer(config).await.unwrap();
+    let taken: Vec<_> = earlier_run.batch().max_messages(20).messages().await.unwrap().try_collect().await.unwrap();
+    for message in taken.iter().rev() {
+        message.ack_with(AckKind::Nak(None)).await.unwrap();
+    }
+
+    let input = nats.queue("input", &subject, "max_in_flight = 5");
+    let _gateway = Gateway::start(input + &copy_to(&sink, "order_by = \"one\"")).await;
+    nats.wait_until_settled(&subject).await;
+    let mut seen = BTreeSet::new();
+    let numbers = sink.accepted().into_iter().map(|request| request.text().parse::<usize>().unwrap());
+    assert_eq!(Vec::from_iter(numbers.filter(|number| seen.insert(*number))), Vec::from_iter(0..30));
 }
 
 #[tokio::test]
