@@ -41,7 +41,7 @@ pub struct Run {
     #[arg(long, env = "PIPE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// error, warn, info, debug or trace
-    #[arg(long, env = "PIPE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(long, env = "PIPE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
     log_level: LevelFilter,
     #[arg(long, env = "PIPE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
     log_format: logs::Format,
@@ -65,6 +65,10 @@ fn address(text: &str) -> Result<String, &'static str> {
         }
         _ => Err("expected HOST:PORT, or `off`"),
     }
+}
+
+fn level(text: &str) -> Result<LevelFilter, &'static str> {
+    text.to_lowercase().replace("warning", "warn").parse().map_err(|_| "expected error, warn, info, debug or trace")
 }
 
 struct Signals {

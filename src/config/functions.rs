@@ -4,9 +4,11 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pipe_api::config::{Attribute, Diagnostic, Findings, Node, Part, Span, Spanned, Text, Value, did_you_mean};
 
-use super::operators::{equal, member, number, to_bool, to_number, to_text};
+use super::json::jsonencode;
+use super::operators::{equal, has_constant, joined, member, number, to_bool, to_number, to_text};
 
 pub struct Call<'a> {
     pub arguments: Vec<Node>,
@@ -40,10 +42,16 @@ const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
     ("length", 1..=1, length),
     ("lookup", 3..=3, |call| Ok(member(call.value(0), &call.string(1)?).unwrap_or(&call.arguments[2]).value.clone())),
     ("lower", 1..=1, |call| call.derive(call.string(0)?.to_lowercase())),
+    ("max", 1..=ANY, |call| call.pick_number(f64::max)),
+    ("min", 1..=ANY, |call| call.pick_number(f64::min)),
     ("merge", 1..=ANY, merge),
     ("replace", 3..=3, replace),
+    ("reverse", 1..=1, |call| Ok(Value::List(call.list(0)?.iter().rev().cloned().collect()))),
+    ("slice", 3..=3, slice),
+    ("sort", 1..=1, sort),
     ("split", 2..=2, |call| call.derive_list(call.string(1)?.split(&call.string(0)?))),
     ("startswith", 2..=2, |call| Ok(Value::Bool(call.string(0)?.starts_with(&call.string(1)?)))),
+    ("strcontains", 2..=2, |call| Ok(Value::Bool(call.string(0)?.contains(&call.string(1)?)))),
     ("substr", 3..=3, substr),
     ("tobool", 1..=1, |call| to_bool(call.value(0)).map(Value::Bool)),
     ("tonumber", 1..=1, |call| {
@@ -55,6 +63,7 @@ const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
     ("trimspace", 1..=1, |call| call.trim(str::trim_start, str::trim_end)),
     ("trimsuffix", 2..=2, |call| call.strip(|text, suffix| text.strip_suffix(suffix))),
     ("upper", 1..=1, |call| call.derive(call.string(0)?.to_uppercase())),
+    ("urlencode", 1..=1, |call| call.derive(utf8_percent_encode(&call.string(0)?, NON_ALPHANUMERIC).to_string())),
     ("values", 1..=1, |call| Ok(Value::List(call.map(0)?.iter().map(|entry| entry.node.clone()).collect()))),
 ];
 
@@ -117,6 +126,16 @@ impl Call<'_> {
         nodes.collect::<Result<_, _>>().map(Value::List)
     }
 
+    fn pick_number(&self, pick: fn(f64, f64) -> f64) -> Result<Value, String> {
+        let numbers: Result<Vec<f64>, _> = self.arguments.iter().map(|node| to_number(&node.value)).collect();
+        number(&numbers?.into_iter().reduce(pick).unwrap_or_default().to_string())
+    }
+
+    fn given(&mut self, text: &str) -> Result<Value, String> {
+        self.findings.given.push(text.to_owned());
+        Ok(Value::Text(Text::constant(text)))
+    }
+
     fn strip(&self, strip: for<'t> fn(&'t str, &str) -> Option<&'t str>) -> Result<Value, String> {
         let text = self.string(0)?;
         self.derive(strip(&text, &self.string(1)?).unwrap_or(&text))
@@ -135,10 +154,6 @@ impl Call<'_> {
     }
 }
 
-fn has_constant(text: &Text) -> bool {
-    text.parts.iter().any(|part| matches!(part, Part::Constant(_)))
-}
-
 fn is_blank(node: &Node) -> bool {
     matches!(node.value, Value::Null) || equal(&node.value, &Value::Text(Text::default()))
 }
@@ -150,7 +165,7 @@ fn stand_in() -> Value {
 fn env(call: &mut Call<'_>) -> Result<Value, String> {
     let name = call.string(0)?;
     match (std::env::var(&name), call.arguments.get(1)) {
-        (Ok(value), _) => Ok(Value::Text(Text::constant(value))),
+        (Ok(value), _) => call.given(&value),
         (Err(std::env::VarError::NotUnicode(_)), _) => Err(format!("the variable `{name}` is not UTF-8")),
         (Err(_), Some(default)) => Ok(match &default.value {
             Value::Text(text) => Value::Text(Text { stands_in: text.stands_in, ..Text::constant(text.expose()) }),
@@ -165,7 +180,7 @@ fn env(call: &mut Call<'_>) -> Result<Value, String> {
 
 fn file(call: &mut Call<'_>) -> Result<Value, String> {
     match call.findings.read(&call.folder.join(call.string(0)?)) {
-        Ok(text) => Ok(Value::Text(Text::constant(text.strip_suffix('\n').unwrap_or(&text)))),
+        Ok(text) => call.given(text.strip_suffix('\n').unwrap_or(&text)),
         Err(_) if call.findings.allow_unset => Ok(stand_in()),
         Err(error) => Err(format!("{error}; a relative path counts from this file's folder")),
     }
@@ -229,56 +244,6 @@ fn join(call: &mut Call<'_>) -> Result<Value, String> {
     Ok(Value::Text(joined("", items?, &call.text(0)?, "")))
 }
 
-fn joined(open: &str, items: impl IntoIterator<Item = Text>, separator: &Text, close: &str) -> Text {
-    let mut text = Text::source(open);
-    for (index, item) in items.into_iter().enumerate() {
-        if index > 0 {
-            text.append(separator.clone());
-        }
-        text.append(item);
-    }
-    text.append(Text::source(close));
-    text
-}
-
-/// With placeholders the result is a JSON template, which escapes its constants itself.
-fn jsonencode(value: &Value) -> Text {
-    fn encode(value: &Value, is_template: bool) -> Text {
-        let comma = Text::source(",");
-        let escaped = |text: &str| {
-            let quoted = serde_json::Value::from(text).to_string();
-            quoted[1..quoted.len() - 1].to_owned()
-        };
-        match value {
-            Value::Text(text) => {
-                let parts = text.parts.iter().map(|part| match part {
-                    Part::Source(text) => Part::Source(escaped(text)),
-                    Part::Constant(text) => Part::Constant(if is_template { text.clone() } else { escaped(text) }),
-                });
-                joined("\"", [Text { parts: parts.collect(), ..*text }], &comma, "\"")
-            }
-            Value::List(nodes) => joined("[", nodes.iter().map(|node| encode(&node.value, is_template)), &comma, "]"),
-            Value::Map(entries) => {
-                let entry = |entry: &Attribute| {
-                    joined(
-                        &format!("\"{}\":", escaped(&entry.name.value)),
-                        [encode(&entry.node.value, is_template)],
-                        &comma,
-                        "",
-                    )
-                };
-                joined("{", entries.iter().map(entry), &comma, "}")
-            }
-            scalar => to_text(scalar).unwrap_or_else(|_| Text::source("null")),
-        }
-    }
-    match encode(value, false) {
-        text if text.has_placeholders() => encode(value, true),
-        text if has_constant(&text) => Text { stands_in: text.stands_in, ..Text::constant(text.expose()) },
-        text => text,
-    }
-}
-
 fn length(call: &mut Call<'_>) -> Result<Value, String> {
     let length = match call.value(0) {
         Value::List(nodes) => nodes.len(),
@@ -305,6 +270,17 @@ fn replace(call: &mut Call<'_>) -> Result<Value, String> {
         return call.derive(text.expose().replace(&old, &new.expose()));
     }
     Ok(Value::Text(joined("", text.expose().split(&old).map(Text::source), &new, "")))
+}
+
+fn slice(call: &mut Call<'_>) -> Result<Value, String> {
+    let range = to_number(call.value(1))? as usize..to_number(call.value(2))? as usize;
+    Ok(Value::List(call.list(0)?.get(range).ok_or("the range is outside the list")?.to_vec()))
+}
+
+fn sort(call: &mut Call<'_>) -> Result<Value, String> {
+    let mut nodes = call.list(0)?.to_vec();
+    nodes.sort_by_cached_key(|node| to_text(&node.value).map(|text| text.expose()).ok());
+    Ok(Value::List(nodes))
 }
 
 fn substr(call: &mut Call<'_>) -> Result<Value, String> {

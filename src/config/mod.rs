@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod functions;
+mod json;
 mod operators;
 mod parse;
 mod sources;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 use pipe_api::config::{Block, Findings};
 
+pub use json::value_template;
 pub use sources::Sources;
 
 /// The top-level blocks of a configuration, less `locals`.

@@ -1,7 +1,7 @@
 //! HCL's operators and conversions. No error quotes a value, which may be a secret.
 
 use hcl_edit::expr::{BinaryOperator, UnaryOperator};
-use pipe_api::config::{Node, Text, Value};
+use pipe_api::config::{Node, Part, Text, Value};
 
 pub fn to_text(value: &Value) -> Result<Text, String> {
     match value {
@@ -76,4 +76,20 @@ pub fn binary(left: &Value, operator: BinaryOperator, right: &Value) -> Result<V
         BinaryOperator::Div => compute(|left, right| left / right),
         BinaryOperator::Mod => compute(|left, right| left % right),
     }
+}
+
+pub fn has_constant(text: &Text) -> bool {
+    text.parts.iter().any(|part| matches!(part, Part::Constant(_)))
+}
+
+pub fn joined(open: &str, items: impl IntoIterator<Item = Text>, separator: &Text, close: &str) -> Text {
+    let mut text = Text::source(open);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            text.append(separator.clone());
+        }
+        text.append(item);
+    }
+    text.append(Text::source(close));
+    text
 }

@@ -26,7 +26,7 @@ pub use self::environment::Settings;
 use self::input::{Route, RunningInput};
 use self::output::Outlet;
 use self::pipe::Pipe;
-use crate::plan::{InputPlan, Plan};
+use crate::plan::{InputPlan, PipePlan, Plan};
 use crate::telemetry::Telemetry;
 
 /// How long outputs get to close once every input has.
@@ -78,14 +78,20 @@ impl Engine {
 
         let at_start = self.generation == 0;
         self.generation += 1;
-        let old_outlets = self.open_outlets(&plan, at_start);
-        let old_pipes = self.compile_pipes(&plan);
+        let mut old_outlets = self.open_outlets(&plan, at_start);
+        let successors = self.successors(&plan);
+        let old_pipes = self.compile_pipes(&plan, &successors);
         let old_inputs = self.start_inputs(&plan, at_start);
         // A new listener takes over a socket before the old one lets go of it.
         join_all(self.inputs.values().map(RunningInput::tried_to_listen)).await;
         drop(old_inputs);
         for (name, pipe) in old_pipes {
-            pipe.retire(self.pipes.get(&name).cloned());
+            let successor = successors.get(&name).map(|successor| self.pipes[successor].clone());
+            // A pipe that has gone finishes its messages on the outputs that it had.
+            for target in pipe.plan.targets.iter().filter(|_| successor.is_none()) {
+                old_outlets.remove(&target.output);
+            }
+            pipe.retire(successor);
         }
         old_outlets.values().for_each(|outlet| outlet.retire());
         *self.environment.telemetry.status.plan.lock() = Some(Arc::new(plan));
@@ -153,15 +159,30 @@ impl Engine {
             let outlet = kept.unwrap_or_else(|| Outlet::open(output.clone(), &self.environment, at_start));
             self.outlets.insert(output.name.clone(), outlet);
         }
-        // A removed output goes on serving the removed pipes that still have messages for it.
-        old.retain(|name, _| self.outlets.contains_key(name));
         old
     }
 
+    /// For each running pipe, the pipe of `plan` under which its messages go on: that of the same
+    /// name or, as after a rename or a merge, the one pipe that is new to all its inputs.
+    fn successors(&self, plan: &Plan) -> HashMap<String, String> {
+        let successor = |old: &PipePlan| {
+            let takes_over = |new: &&Arc<PipePlan>| {
+                let read_before = self.pipes.get(&new.name).map_or(&[][..], |pipe| &pipe.plan.inputs);
+                old.inputs.iter().all(|input| new.inputs.contains(input) && !read_before.contains(input))
+            };
+            plan.pipes.iter().find(|new| new.name == old.name).or_else(|| {
+                let mut heirs = plan.pipes.iter().filter(takes_over);
+                heirs.next().filter(|_| heirs.next().is_none())
+            })
+        };
+        self.pipes.iter().filter_map(|(name, old)| Some((name.clone(), successor(&old.plan)?.name.clone()))).collect()
+    }
+
     /// Returns the pipes of the last plan.
-    fn compile_pipes(&mut self, plan: &Plan) -> HashMap<String, Arc<Pipe>> {
-        let compile = |plan: &Arc<crate::plan::PipePlan>| {
-            let previous = self.pipes.get(&plan.name).map(Arc::as_ref);
+    fn compile_pipes(&mut self, plan: &Plan, successors: &HashMap<String, String>) -> HashMap<String, Arc<Pipe>> {
+        let compile = |plan: &Arc<PipePlan>| {
+            let renamed = || successors.iter().find(|(_, new)| **new == plan.name).map(|(old, _)| &self.pipes[old]);
+            let previous = self.pipes.get(&plan.name).or_else(renamed).map(Arc::as_ref);
             let pipe = Pipe::new(
                 plan.clone(),
                 previous,

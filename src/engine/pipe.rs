@@ -34,10 +34,10 @@ pub struct Pipe {
     pub caches: Vec<Option<Cache>>,
     pub metrics: PipeMetrics,
     pub tap: Tap,
-    /// Shared with the pipes of this name before and after a reload, as is `born`.
+    /// Shared with the pipes that it follows and that follow it through reloads.
     pub sequencer: Arc<Mutex<Sequencer<Box<Job>>>>,
-    /// The generation in which the pipe first appeared.
-    pub born: u64,
+    /// For each of its inputs, the generation in which it began to read that.
+    pub reads_since: HashMap<String, u64>,
     /// Set by a reload: the pipe that took its place, if one did.
     pub successor: OnceLock<Option<Arc<Pipe>>>,
     pub retired: CancellationToken,
@@ -81,6 +81,7 @@ impl Pipe {
         telemetry: &Telemetry,
     ) -> Self {
         let (name, metrics) = (plan.name.as_str(), &telemetry.metrics);
+        let since = |input| previous.filter(|previous| previous.plan.name == name)?.reads_since.get(input).copied();
         Self {
             targets: plan
                 .targets
@@ -93,7 +94,7 @@ impl Pipe {
             metrics: PipeMetrics::new(name, metrics),
             tap: telemetry.taps.of(name),
             sequencer: previous.map(|previous| previous.sequencer.clone()).unwrap_or_default(),
-            born: previous.map_or(generation, |previous| previous.born),
+            reads_since: plan.inputs.iter().map(|input| (input.clone(), since(input).unwrap_or(generation))).collect(),
             successor: OnceLock::new(),
             retired: CancellationToken::new(),
             plan,

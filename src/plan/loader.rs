@@ -88,6 +88,15 @@ pub fn load(paths: &[PathBuf], registry: &Registry, compiler: &Compiler, allow_u
     let plan = Loader { document: &document, findings: &mut findings }.plan(registry, compiler);
     secrets::remember(findings.secrets);
     let mut diagnostics = findings.diagnostics;
+    for given in findings.given.iter().filter(|given| !given.is_empty()) {
+        let hide = |text: &mut String| {
+            *text = text.replace(&format!("`{given}`"), "`***`").replace(&format!("\"{given}\""), "\"***\"")
+        };
+        diagnostics
+            .iter_mut()
+            .flat_map(|diagnostic| diagnostic.help.iter_mut().chain([&mut diagnostic.message]))
+            .for_each(hide);
+    }
     diagnostics.sort_by(|left, right| (left.span, &left.message).cmp(&(right.span, &right.message)));
     diagnostics.dedup();
     let is_valid = diagnostics.iter().all(|diagnostic| diagnostic.is_warning);

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use pipe_api::config::{Diagnostic, Fields, Place, Span, Spanned, Text};
+use pipe_api::config::{Diagnostic, Fields, Place, Span, Spanned, Text, Value};
 use pipe_template::{Condition, Pointer, Template};
 use regex::Regex;
 
 use super::Retry;
 use super::loader::Known;
 use super::templates::{Templates, Written, pointer};
+use crate::config::value_template;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -65,6 +66,8 @@ impl Guard {
 pub struct Step {
     pub stage: Stage,
     pub span: Span,
+    /// A hash of the block as evaluated.
+    pub fingerprint: u64,
     pub guard: Guard,
     pub cases: Vec<(Guard, Variant)>,
     /// `None` when only the cases name an output.
@@ -125,7 +128,7 @@ struct Replaceable {
     output: Option<Spanned<String>>,
     status: Option<Spanned<Text>>,
     body: Option<Written>,
-    set: Option<Vec<(Spanned<String>, Spanned<Text>)>>,
+    set: Option<Vec<(Spanned<String>, Spanned<Value>)>>,
     remove: Option<Vec<Spanned<String>>>,
     key: Option<Spanned<Text>>,
     headers: Option<Vec<(Spanned<String>, Spanned<Text>)>>,
@@ -144,7 +147,7 @@ impl Replaceable {
             output: own.output.or(base.output),
             status: own.status.or(base.status),
             body: decode_body(fields).or(base.body),
-            set: fields.optional("set", "For each JSON Pointer, the value to put there.").or(base.set),
+            set: fields.optional("set", "For each JSON Pointer, the value or template to put there.").or(base.set),
             remove: fields.optional("remove", "JSON Pointers to take out of the body.").or(base.remove),
             key: fields.optional("key", "A new key.").or(base.key),
             headers: fields.optional("headers", "Headers to add.").or(base.headers),
@@ -196,7 +199,7 @@ impl Steps<'_> {
         let has_default = cases.is_empty() || own.output.is_some() || !stage.sends();
         let default = has_default.then(|| self.variant(stage, own, fields));
         let retry = if stage.sends() { self.retry.refine(fields) } else { self.retry };
-        Step { stage, span: fields.span(), guard, cases, default, retry, enrich }
+        Step { stage, span: fields.span(), fingerprint: fields.fingerprint(), guard, cases, default, retry, enrich }
     }
 
     fn variant(&mut self, stage: Stage, written: Replaceable, fields: &mut Fields<'_>) -> Variant {
@@ -242,7 +245,8 @@ impl Steps<'_> {
         };
         let content_type =
             written.content_type.or_else(|| headers.iter().find(names_type).map(|(_, value)| value.value.expose()));
-        let set = |(path, value): &(Spanned<String>, Spanned<Text>)| {
+        let set = |(path, value): &(Spanned<String>, Spanned<Value>)| {
+            let value = &Spanned { value: value_template(&value.value), span: value.span };
             pointer(fields, path).zip(self.templates.template(fields, value, &Place::Value))
         };
         Shape {

@@ -1,7 +1,10 @@
-use pipe_api::config::{Diagnostic, Fields, Part, Place, Span, Spanned, Text};
+use pipe_api::config::{Diagnostic, Fields, Part, Place, Span, Spanned, Text, literal_pieces};
 use pipe_template::{CompileError, Compiler, Condition, Expr, Pointer, Site, Template};
 
 use crate::config::Sources;
+
+/// Beside a placeholder, shorter text is a prefix such as `Bearer ` or `order-`.
+const SHORTEST_SECRET_PIECE: usize = 12;
 
 /// Compiles a block's template text, and reports errors at their place in the file.
 #[derive(Clone)]
@@ -110,7 +113,9 @@ fn mask_header(fields: &mut Fields<'_>, name: &str, value: &Text) {
     }
     let constants =
         value.parts.iter().filter(|part| matches!(part, Part::Constant(_))).map(|part| part.as_str().to_owned());
-    for secret in constants.chain((!value.has_placeholders()).then(|| value.expose())) {
+    let whole = value.expose();
+    let is_secret = |piece: &&str| !value.has_placeholders() || piece.len() >= SHORTEST_SECRET_PIECE;
+    for secret in constants.chain(literal_pieces(&whole).filter(is_secret).map(str::to_owned)) {
         fields.mask(&secret);
         // A destination may echo the token without its `Bearer`.
         fields.mask(secret.rsplit(' ').next().unwrap_or_default());

@@ -146,3 +146,13 @@ async fn respond_answers_with_the_reply_or_the_current_message() {
     assert_eq!((created.status().as_u16(), created.text().await.unwrap().as_str()), (201, r#"{"number": 12}"#));
     assert_eq!(webhook.post(r#"{"kind": "ping"}"#).await, (200, r#"{"kind": "ping"}"#.to_owned()));
 }
+
+#[tokio::test]
+async fn a_caller_is_told_which_placeholder_failed_and_is_not_blamed_for_a_reply() {
+    let sink = Sink::scripted(|_| async { Answer::ok().body("not JSON") }).await;
+    let api = format!("output \"http\" \"api\" {{ url = \"{}?id={{{{ JSON.id }}}}\" }}\n", sink.url("/"));
+    let webhook =
+        Webhook::start(api + &pipe("action { output = \"api\" }\nrespond { template = \"{{ JSON.id }}\" }")).await;
+    assert!(webhook.post("{}").await.1.contains("{{ JSON.id }}"));
+    assert_eq!(webhook.post("{\"id\": 1}").await.0, 502);
+}

@@ -75,6 +75,7 @@ async fn expressions_and_functions_are_evaluated_at_load() {
         (r#"jsonencode({ n = "{{ JSON.n }}!", v = env("UNSET", "\"") })"#, r#"{"n":"5!","v":"\""}"#),
         (r#""%{ for name in local.names }${name}{{ JSON.n }}%{ endfor }""#, "a5b5c5"),
         (r#"replace(trimspace("  a.b "), ".", lookup({ k = "/" }, "k", "?"))"#, "a/b"),
+        (r#"join(urlencode("/"), slice(reverse(sort(["b", max(1, 2), "c"])), 1, 3))"#, "b%2F2"),
         (r#"base64decode(base64encode(substr(coalesce("", "hello"), 1, 3)))"#, "ell"),
     ];
     for (expression, result) in cases {
@@ -97,7 +98,11 @@ async fn text_from_the_environment_and_files_stays_literal_and_out_of_errors() {
     gateway.arg("run").arg(folder.path()).env("VALUE", "{{ 1 + 1 }}");
     assert_eq!(run(&mut gateway, r#"{"n": 5}"#).await.success(), "{{ 1 + 1 }} from {{ a file }} 5\n");
 
-    fs::write(folder.path().join("b.hcl"), "input \"timer\" \"t\" { every = env(\"VALUE\") }").unwrap();
+    fs::write(
+        folder.path().join("b.hcl"),
+        "input \"timer\" \"t\" { every = env(\"VALUE\") }\npipe \"q\" { input = env(\"VALUE\") }",
+    )
+    .unwrap();
     let refused = run(gateway.env("VALUE", "classified"), "").await;
     assert_eq!(refused.code, Some(2));
     assert!(!refused.stderr.contains("classified"), "{}", refused.stderr);

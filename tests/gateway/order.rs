@@ -74,15 +74,25 @@ async fn a_held_message_stops_only_its_own_key() {
 
 #[tokio::test]
 async fn a_stuck_file_leaves_room_for_the_others() {
-    let sink =
-        Sink::scripted(|request| async move { Answer::status(if request.text() == "poison" { 400 } else { 200 }) })
-            .await;
-    let input = "input \"file\" \"in\" {\npath = \"*.log\"\nmax_in_flight = 64\n}\n".to_owned();
-    let gateway = Gateway::with(input + &output("api", &sink) + &pipe("action { output = \"api\" }"))
-        .file("a.log", "poison\n".repeat(1000))
-        .start()
-        .await;
-    gateway.wait_for_log("is held").await;
-    gateway.write("b.log", "fine\n".repeat(200));
-    sink.wait_for_accepted(200).await;
+    for (split, poison, fine) in
+        [("", "0\n".to_owned(), "1\n"), ("split = \"JSON\"", format!("{:?}\n", [0; 100]), "[1]\n")]
+    {
+        let sink =
+            Sink::scripted(|request| async move { Answer::status(if request.text() == "0" { 400 } else { 200 }) })
+                .await;
+        let input = "input \"file\" \"in\" {\npath = \"*.log\"\nmax_in_flight = 64\n}\n".to_owned();
+        let config = input + &output("api", &sink) + &pipe(&format!("{split}\naction {{ output = \"api\" }}"));
+        let gateway = Gateway::with(config).file("a.log", poison.repeat(1000)).start().await;
+        gateway.wait_for_log("is held").await;
+        gateway.write("b.log", fine.repeat(200));
+        sink.wait_for_accepted(200).await;
+    }
+}
+
+#[tokio::test]
+async fn a_batch_does_not_wait_for_a_key_that_cannot_add_to_it() {
+    let sink = Sink::start().await;
+    let api = output_with("api", &sink, "batch {\nsize = 3\nwait = \"1h\"\n}");
+    filter(api + &pipe("action { output = \"api\" }\non_success { output = \"out\" }"), "1\n2\n3").await.success();
+    assert_eq!(sink.requests().iter().map(|request| request.text()).collect::<Vec<_>>(), ["[1]", "[2]", "[3]"]);
 }

@@ -99,6 +99,53 @@ async fn held_messages_follow_a_renamed_pipe_a_mended_split_and_a_new_on_fail() 
 }
 
 #[tokio::test]
+async fn a_reload_loses_nothing_that_is_held_however_pipes_and_steps_are_rearranged() {
+    let sink =
+        Sink::scripted(
+            |request| async move { Answer::ok().body(if request.path == "/new" { "{\"n\": 7}" } else { "{}" }) },
+        )
+        .await;
+    let print = |template: &str| format!("action {{\noutput = \"out\"\ntemplate = \"{template}\"\n}}\n");
+    let (stuck, fine) = (print("{{ JSON.missing }}"), print("{{ JSON }}"));
+    let other = |inputs: &str| {
+        format!(
+            "input \"timer\" \"t\" {{ every = \"1h\" }}\npipe \"q\" {{\ninput = {inputs}\nwhen = \"Meta.line\"\n{fine}}}\n"
+        )
+    };
+    let enriched = |path: &str| {
+        let api = format!("output \"http\" \"api\" {{ url = \"{}\" }}\n", sink.url(path));
+        api + &pipe(&format!("enrich \"e\" {{ output = \"api\" }}\n{}", print("{{ Enrich.e.n }}")))
+    };
+    let cases = [
+        (
+            pipe(&stuck) + &other("\"t\""),
+            "output \"stdout\" \"out\" {}\n".to_owned() + &other("[\"t\", \"in\"]"),
+            vec!["1", "2"],
+        ),
+        (pipe(&(print("first") + &stuck)), pipe(&fine), vec!["first", "1", "2"]),
+        (enriched("/old"), enriched("/new"), vec!["7", "7"]),
+    ];
+    for (before, after, lines) in cases {
+        let gateway = Gateway::with(FILE.to_owned() + &before).file("in.log", "1\n2\n").start().await;
+        gateway.wait_for_log("is held").await;
+        gateway.reload(FILE.to_owned() + &after);
+        assert_eq!(gateway.wait_for_lines(lines.len()).await, lines);
+    }
+}
+
+#[tokio::test]
+async fn renaming_a_pipe_and_its_output_keeps_the_order_of_its_backlog() {
+    let refusing = Sink::scripted(|_| async { Answer::status(400) }).await;
+    let input = "input \"file\" \"in\" {\npath = \"in.log\"\nmax_in_flight = 200\n}\n".to_owned();
+    let lines: Vec<String> = (0..600).map(|number| number.to_string()).collect();
+    let before = input.clone() + &output("api", &refusing) + &pipe("action { output = \"api\" }");
+    let gateway = Gateway::with(before).file("in.log", lines.join("\n") + "\n").start().await;
+    gateway.wait_for_log("is held").await;
+    gateway.reload(input + &pipe("action { output = \"out\" }").replace("pipe \"p\"", "pipe \"q\""));
+    assert_eq!(gateway.wait_for_lines(600).await, lines);
+}
+
+#[tokio::test]
 async fn a_bad_or_empty_configuration_is_reported_and_the_old_one_stays() {
     let webhook = Webhook::start(pipe("dedupe { key = \"{{ Raw }}\" }\naction { output = \"out\" }")).await;
     webhook.post("a").await;

@@ -140,3 +140,13 @@ async fn a_body_without_a_type_gets_the_one_that_fits() {
     let types: Vec<_> = requests.iter().map(|request| request.header("content-type").unwrap()).collect();
     assert_eq!(types, ["application/json", "text/plain; charset=utf-8", "application/octet-stream"]);
 }
+
+#[tokio::test]
+async fn set_values_keep_their_type() {
+    let values = r#""/n" = -1.5, "/ok" = true, "/none" = null, "/text" = "5", "/all" = [1, { a = "\"{{ JSON.a | default(\"x\") }}", b = env("UNSET", "\"") }]"#;
+    let printed = filter(pipe(&format!("action {{\noutput = \"out\"\nset = {{ {values} }}\n}}")), "{}").await.success();
+    assert_eq!(
+        json_lines(&printed),
+        [json!({ "n": -1.5, "ok": true, "none": null, "text": "5", "all": [1, { "a": "\"x", "b": "\"" }] })]
+    );
+}

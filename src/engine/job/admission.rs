@@ -3,18 +3,14 @@
 #![expect(clippy::vec_box, reason = "jobs are large, and move from queue to queue")]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use pipe_api::Answer;
-use pipe_template::Content;
+use pipe_api::OrderKey;
 use tokio::sync::oneshot;
 
-use super::failure::{Stop, at};
-use super::shape::CONTENT_TYPE;
-use super::{Element, Ending, Job, run};
+use super::{Ending, Job, turn};
 use crate::engine::pipe::Pipe;
 use crate::plan::Order;
 use crate::telemetry::tap::{Event, excerpt};
@@ -56,15 +52,21 @@ pub async fn admit(jobs: Vec<Box<Job>>, mut baton: Option<Baton>) {
         return work.await;
     }
     let (permits, most) = (ticket.intake.elements.clone(), ticket.intake.plan.window.count.min(CHUNK));
-    let mut elements = jobs.into_iter().flat_map(Job::spread);
+    // A message that has its source's order key waits whole, so that one which is stuck holds no permits.
+    let mut elements =
+        jobs.into_iter().flat_map(|job| if job.source_order().is_some() { job.whole() } else { job.spread() });
     Baton::wait(&mut baton).await;
     loop {
         let mut group: Vec<_> = elements.by_ref().take(most).collect();
-        let Ok(mut permits) = permits.clone().acquire_many_owned(group.len() as u32).await else { return };
         if group.is_empty() {
             return;
         }
-        group.iter_mut().filter_map(|job| job.element.as_mut()).for_each(|element| element._permit = permits.split(1));
+        let elements: Vec<_> = group.iter_mut().filter_map(|job| job.element.as_mut()).collect();
+        if !elements.is_empty()
+            && let Ok(mut permits) = permits.clone().acquire_many_owned(elements.len() as u32).await
+        {
+            elements.into_iter().for_each(|element| element._permit = permits.split(1));
+        }
         tokio::spawn(enqueue(&pipe, group.into_iter().filter_map(Job::screened).collect()));
     }
 }
@@ -76,7 +78,7 @@ fn enqueue(pipe: &Pipe, jobs: Vec<Box<Job>>) -> impl Future<Output = ()> + use<>
         None => Some(Either::Left(job.deliver())),
         Some(key) => {
             let is_worker = sequencer.get_or_insert_with(|| pipe.sequencer.lock()).push(key, job);
-            is_worker.then(|| Either::Right(run::work_key(pipe.sequencer.clone(), key)))
+            is_worker.then(|| Either::Right(turn::work_key(pipe.sequencer.clone(), key)))
         }
     });
     work.collect::<FuturesUnordered<_>>().collect()
@@ -86,9 +88,7 @@ impl Job {
     /// Does what needs no turn and no I/O. `None` when that was all there was to do.
     pub fn screened(mut self: Box<Self>) -> Option<Box<Self>> {
         self.tap("received", || Event { after: excerpt(self.scope.body()), ..Event::default() });
-        if let Order::Source = self.pipe.plan.order {
-            self.order = self.scope.message().order;
-        }
+        self.order = self.order.or(self.source_order());
         match self.work_ahead() {
             Some(ending) => {
                 self.finish(ending);
@@ -96,6 +96,10 @@ impl Job {
             }
             None => Some(self),
         }
+    }
+
+    fn source_order(&self) -> Option<OrderKey> {
+        self.scope.message().order.filter(|_| matches!(self.pipe.plan.order, Order::Source))
     }
 
     /// A failure or panic here is met again in the job's turn, where it is dealt with.
@@ -111,45 +115,5 @@ impl Job {
             skipped
         };
         catch_unwind(AssertUnwindSafe(work)).ok().flatten()
-    }
-
-    pub(super) fn awaits_split(&self) -> bool {
-        self.pipe.plan.split.is_some() && self.element.is_none() && self.scope.message().origin.defect().is_none()
-    }
-
-    /// A job for each element, made as it is asked for.
-    pub(super) fn elements(&self) -> Result<impl Iterator<Item = Box<Self>> + use<>, Stop> {
-        let split = self.pipe.plan.split.as_ref().filter(|_| self.awaits_split()).ok_or(Stop::Reloaded)?;
-        let elements = split.elements(&self.scope).map_err(at("split"))?;
-        let (ticket, pipe, scope) = (Arc::clone(self.ticket()), self.pipe.clone(), self.scope.clone());
-        let mut shared = Content {
-            is_json: true,
-            key: scope.key().cloned(),
-            headers: scope.headers().clone(),
-            ..Content::default()
-        };
-        if shared.headers.get(CONTENT_TYPE).is_some() {
-            shared.headers.set(CONTENT_TYPE, super::shape::JSON);
-        }
-        Ok(elements.enumerate().map(move |(index, body)| {
-            let scope = scope.with_content(Content { body, ..shared.clone() });
-            Self::of(&ticket, &pipe, scope, Some(Element { index, _permit: None }))
-        }))
-    }
-
-    /// The job's elements; or else the job itself, to fail again in its turn, where `on_fail` can take it.
-    fn spread(mut self: Box<Self>) -> Box<dyn Iterator<Item = Box<Self>> + Send> {
-        let Ok(Ok(mut elements)) = catch_unwind(AssertUnwindSafe(|| self.elements())) else {
-            return Box::new(std::iter::once(self));
-        };
-        Box::new(std::iter::from_fn(move || {
-            if self.ticket().is_called_off() {
-                return None;
-            }
-            elements.next().or_else(|| {
-                self.share.finish(Answer::Done(None), None);
-                None
-            })
-        }))
     }
 }

@@ -49,7 +49,7 @@ impl Job {
                     if self.intake().unhandled == Unhandled::Answer && waited > CALLER_PATIENCE {
                         return Err(Failure {
                             is_final: true,
-                            ..Failure::new("dedupe", &error.to_string(), |_| Refusal::BUSY)
+                            ..Failure::of_output("dedupe", &Error::transient(error))
                         }
                         .into());
                     }

@@ -129,17 +129,22 @@ impl Job {
         self.progress.lock().held = Some(HeldEntry { telemetry, slot, count });
     }
 
-    /// A reload has removed the pipe. The pipes that are new since the message was read get it
-    /// instead, so that renaming a pipe loses nothing.
+    /// A reload has removed the pipe. The pipes that have begun to read the input since the
+    /// message was read get it instead.
     pub(super) fn orphan(&self) -> Ending {
         let ticket = self.ticket();
         if ticket.intake.draining.is_cancelled() {
             return Ending::CalledOff;
         }
+        let route = ticket.intake.route.load();
+        let mut newcomers =
+            route.pipes.iter().filter(|pipe| pipe.reads_since[&*ticket.intake.name] > ticket.generation).peekable();
+        if newcomers.peek().is_none() {
+            tracing::warn!(pipe = %self.pipe.plan.name, "{} is skipped, because its pipe was removed", self.position());
+            return Ending::Skipped;
+        }
         if !ticket.is_adopted.swap(true, Relaxed) {
-            for pipe in ticket.intake.route.load().pipes.iter().filter(|pipe| pipe.born > ticket.generation) {
-                adopt(Self::new(ticket, pipe));
-            }
+            newcomers.for_each(|pipe| adopt(Self::new(ticket, pipe)));
         }
         Ending::Passed
     }

@@ -45,7 +45,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(stage: &'static str, message: &str, refusal: impl FnOnce(String) -> Refusal) -> Self {
-        let message = secrets::mask_as_line(message);
+        let message = message.to_owned();
         let step = xxhash_rust::xxh3::xxh3_64(stage.as_bytes());
         let refusal = refusal(message.clone());
         Self {
@@ -74,13 +74,23 @@ impl Failure {
         };
         let reply =
             error.reply().map(|(status, body)| (*status, secrets::mask(&String::from_utf8_lossy(body)).into_owned()));
-        Self { reply, retry_after, ..Self::new(stage, &error.to_string(), |_| refusal) }
+        Self { reply, retry_after, ..Self::new(stage, &secrets::mask_as_line(&error.to_string()), |_| refusal) }
     }
 
     pub fn panic() -> Self {
         Self {
             is_final: true,
             ..Self::new("pipe", "an internal error; please report it with the log", |_| Refusal::BUSY)
+        }
+    }
+
+    /// For a step that read an output's reply: the sender's own body is not at fault.
+    pub fn about_reply(self) -> Self {
+        match self.refusal {
+            Refusal::Unreadable(_) => {
+                Self { message: self.message.replacen("the body", "the reply", 1), refusal: Refusal::Rejected, ..self }
+            }
+            _ => self,
         }
     }
 

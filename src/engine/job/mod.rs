@@ -1,7 +1,7 @@
 //! A job is one message, or one element of a split message, on its way through one pipe.
 //!
-//! `admission` screens jobs and queues them by key, `run` sends a key's jobs together where that is
-//! safe, `steps` is the pipe itself, and `ending` decides what the source is told.
+//! `admission` screens jobs and queues them by key, `turn` works each key's queue,
+//! `steps` is the pipe itself, and `ending` decides what the source is told.
 
 mod admission;
 mod claim;
@@ -13,7 +13,9 @@ mod retry;
 mod run;
 mod screen;
 mod shape;
+mod split;
 mod steps;
+mod turn;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -63,7 +65,7 @@ struct Ahead {
 
 #[derive(Default)]
 struct Progress {
-    /// The steps that have succeeded, by id, with their replies. They are never repeated.
+    /// The steps that have succeeded, by [`request::Outgoing::mark`], with their replies. They are not repeated.
     done: SmallVec<[(u64, Option<Arc<Reply>>); 1]>,
     /// How the attempts that were made as part of a run ended, and how many they were.
     known_error: Option<(Error, u32)>,

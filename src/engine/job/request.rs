@@ -22,6 +22,9 @@ pub struct Outgoing {
     pub stage: Stage,
     /// Unique among the steps of one job.
     pub step: u64,
+    /// What its success is remembered by. A step that a reload has edited is another step, and a
+    /// lookup is always made again, since its reply may be what was wrong.
+    pub mark: Option<u64>,
     pub target: usize,
     pub retry: Retry,
     pub request: Arc<Request>,
@@ -51,7 +54,8 @@ impl Job {
             after: excerpt(&request.body),
             ..Event::default()
         });
-        Ok(Some(Outgoing { stage: step.stage, step: id, target, retry: step.retry, request: Arc::new(request) }))
+        let mark = (step.stage != Stage::Enrich).then_some(id ^ step.fingerprint);
+        Ok(Some(Outgoing { stage: step.stage, step: id, mark, target, retry: step.retry, request: Arc::new(request) }))
     }
 
     fn request(

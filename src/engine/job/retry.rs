@@ -19,7 +19,7 @@ impl Job {
     pub(super) async fn send(&self, outgoing: &Outgoing) -> Result<Option<Arc<Reply>>, Stop> {
         let mut known_error = {
             let mut progress = self.progress.lock();
-            if let Some((_, reply)) = progress.done.iter().find(|(step, _)| *step == outgoing.step) {
+            if let Some((_, reply)) = progress.done.iter().find(|(step, _)| Some(*step) == outgoing.mark) {
                 return Ok(reply.clone());
             }
             progress.known_error.take()
@@ -27,7 +27,7 @@ impl Job {
         self.check_wanted()?;
         self.count_start(outgoing);
         let outlet = &self.pipe.targets[outgoing.target].outlet;
-        let (mut attempts, mut cohort) = (0, None);
+        let (mut attempts, mut cohort) = (0, self.first_cohort(outlet));
         loop {
             let written = match known_error.take() {
                 Some((error, made)) => {
@@ -59,7 +59,7 @@ impl Job {
             publish.success.increment();
         }
         let reply = reply.map(Arc::new);
-        self.progress.lock().done.push((outgoing.step, reply.clone()));
+        self.progress.lock().done.extend(outgoing.mark.map(|mark| (mark, reply.clone())));
         reply
     }
 

@@ -1,61 +1,22 @@
-//! Works one order key's queue. Jobs go one at a time, except that consecutive ones whose only
-//! effect is a request to the same order-keeping output make their first attempt together: a run.
+//! A run: consecutive jobs of one key whose only effect is a request to the same order-keeping
+//! output. They make their first attempt together.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
-use pipe_api::{Error, OrderKey};
-use tokio::time::{Instant, sleep};
+use pipe_api::Error;
 
 use super::Job;
 use super::claim::{Claim, Claiming};
 use super::request::Outgoing;
-use crate::engine::order::Sequencer;
-use crate::engine::output::{Cohort, Outlet, destination_of};
+use crate::engine::output::{Outlet, destination_of};
 
-type Jobs = VecDeque<Box<Job>>;
-
-/// How often a key that lingers looks for more jobs.
-const LINGER_POLL: Duration = Duration::from_millis(5);
-
-pub async fn work_key(sequencer: Arc<Mutex<Sequencer<Box<Job>>>>, key: OrderKey) {
-    let mut jobs = Jobs::new();
-    let mut lingering_since = None;
-    while sequencer.lock().take(key, &mut jobs) {
-        let length = run_length(&mut jobs);
-        let mut cohort = None;
-        // A key has one run in flight, so with no other key to fill a batch it must gather its own.
-        if let Some(linger) = linger_of(&jobs, length).filter(|_| sequencer.lock().live_keys() == 1) {
-            if lingering_since.get_or_insert_with(Instant::now).elapsed() < linger {
-                Box::pin(sleep(LINGER_POLL)).await;
-                continue;
-            }
-            cohort = Some(Cohort::alone());
-        }
-        lingering_since = None;
-        if length > 1 || cohort.is_some() {
-            Box::pin(deliver_run(&mut jobs, length, cohort)).await;
-        } else if let Some(job) = jobs.pop_front() {
-            job.deliver().await;
-        }
-    }
-}
-
-/// How long the output would wait to fill a batch that all these jobs do not.
-fn linger_of(jobs: &Jobs, length: usize) -> Option<Duration> {
-    let head = jobs.front().filter(|head| length == jobs.len() && head.pipe.lingers)?;
-    let (outlet, _) = head.sole_request()?;
-    let is_open = length < outlet.max_count() && !head.intake().draining.is_cancelled();
-    let linger = Some(outlet.plan.traits.linger).filter(|linger| !linger.is_zero())?;
-    Some(if is_open { linger } else { Duration::ZERO })
-}
+pub type Jobs = VecDeque<Box<Job>>;
 
 impl Job {
     /// The job's one request, if it can be part of a run.
-    fn sole_request(&self) -> Option<(&Arc<Outlet>, &Outgoing)> {
+    pub(super) fn sole_request(&self) -> Option<(&Arc<Outlet>, &Outgoing)> {
         let Some(Ok(draft)) = &self.ahead.draft else { return None };
         let [Ok(outgoing)] = &draft.actions[..] else { return None };
         let outlet = &self.pipe.targets[outgoing.target].outlet;
@@ -65,7 +26,7 @@ impl Job {
 }
 
 /// How many of the first jobs fit in one write to one output.
-fn run_length(jobs: &mut Jobs) -> usize {
+pub fn run_length(jobs: &mut Jobs) -> usize {
     if jobs.len() == 1 {
         return 1;
     }
@@ -90,11 +51,11 @@ fn run_length(jobs: &mut Jobs) -> usize {
 }
 
 /// Takes at least one job from the front of `jobs` to its end.
-async fn deliver_run(jobs: &mut Jobs, length: usize, cohort: Option<Cohort>) {
+pub async fn deliver_run(jobs: &mut Jobs, length: usize) {
     let run = &mut jobs.make_contiguous()[..length];
     let has_dedupe = run.iter().any(|job| job.pipe.claims.is_some());
     let (claimed, senders) = if has_dedupe { claim_all(run).await } else { (length, (0..length).collect()) };
-    let succeeded = send_all(run, &senders, cohort).await.unwrap_or(claimed);
+    let succeeded = send_all(run, &senders).await.unwrap_or(claimed);
     // The jobs behind a failure may wait for long, and must not keep copies elsewhere waiting.
     run.iter_mut().skip(succeeded + 1).for_each(|job| job.ahead.claim = None);
     if has_dedupe {
@@ -136,13 +97,13 @@ async fn claim_all(run: &mut [Box<Job>]) -> (usize, Vec<usize>) {
 }
 
 /// Sends the requests of the jobs at `senders`. Returns the first that did not succeed.
-async fn send_all(run: &[Box<Job>], senders: &[usize], mut cohort: Option<Cohort>) -> Option<usize> {
+async fn send_all(run: &[Box<Job>], senders: &[usize]) -> Option<usize> {
     let requests: Vec<_> = senders.iter().map_while(|&index| run[index].sole_request()).collect();
     let (&first, Some(&(outlet, outgoing))) = (senders.first()?, requests.first()) else {
         return senders.first().copied();
     };
     let (head, joins) = (&run[first], outlet.plan.traits.joins);
-    let mut attempts = 0;
+    let (mut attempts, mut cohort) = (0, head.first_cohort(outlet));
     let results = loop {
         let batch = requests.iter().map(|(_, outgoing)| outgoing.request.clone()).collect();
         let results = outlet.write_run(batch, head.ticket(), &mut cohort).await;

@@ -46,7 +46,8 @@ impl Job {
                 Timestamp::now().duration_since(time).try_into().unwrap_or_default()
             }
         };
-        Ok(plan.expiration.is_some_and(|limit| age > limit))
+        // The time that it has waited in the gateway does not count.
+        Ok(plan.expiration.is_some_and(|limit| age.saturating_sub(self.ticket().received.elapsed()) > limit))
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use pipe_api::{Refusal, Reply, Response};
 use smallvec::SmallVec;
 
@@ -39,7 +38,7 @@ impl Job {
             self.check_wanted()?;
         }
         if self.awaits_split() {
-            return self.split_in_turn().await;
+            return self.split_one_by_one().await;
         }
         if let Some(skipped) = self.screen()? {
             return Ok(skipped);
@@ -56,22 +55,10 @@ impl Job {
             None => self.draft().await?,
         };
         let ending = self.act(&draft).await?;
-        if let (Some(Claim::First { claimed, value, .. }), Ending::Delivered(_) | Ending::Skipped) = (claim, &ending) {
+        if let (Some(Claim::First { claimed, value, .. }), Ending::Delivered(_)) = (claim, &ending) {
             Box::pin(self.confirm(claimed, &value)).await;
         }
         Ok(ending)
-    }
-
-    /// Splits a message that could not be split when it was read, until a reload mended the pipe.
-    fn split_in_turn(&self) -> BoxFuture<'_, Result<Ending, Stop>> {
-        async move {
-            for mut element in self.elements()? {
-                element.order = self.order;
-                element.deliver().await;
-            }
-            Ok(Ending::Passed)
-        }
-        .boxed()
     }
 
     fn received(&self) -> Flow {
@@ -151,13 +138,18 @@ impl Job {
     /// `on_success` and `respond`.
     async fn follow_up(&self, input: &Flow, action: &Outgoing, reply: Option<Arc<Reply>>) -> Result<Ending, Stop> {
         let request = &action.request;
+        let has_reply = reply.is_some();
+        let blame = |stop| match stop {
+            Stop::Failed(failure) if has_reply => failure.about_reply().into(),
+            stop => stop,
+        };
         let flow = match reply {
             Some(reply) => input.replied(&reply, self.pipe.targets[action.target].outlet.plan.traits.http),
             None => input.with_body(request.body.clone(), request.is_json, request.tombstone, request.key.clone()),
         };
         let mut has_failed = false;
         for step in &self.pipe.plan.on_success {
-            match self.run_step(step, &flow, None).await {
+            match self.run_step(step, &flow, None).await.map_err(blame) {
                 Err(Stop::Failed(failure)) => {
                     self.handle(*failure).await?;
                     has_failed = true;
@@ -165,7 +157,7 @@ impl Job {
                 other => drop(other?),
             }
         }
-        Ok(if has_failed { Ending::Handled } else { Ending::Delivered(self.respond(&flow)?) })
+        Ok(if has_failed { Ending::Handled } else { Ending::Delivered(self.respond(&flow).map_err(blame)?) })
     }
 
     /// Returns whether the step applied.

@@ -83,7 +83,11 @@ impl Rewriter<'_> {
         };
         let Some(field) = field.filter(|field| !known.contains(field)) else { return Ok(()) };
         let error = CompileError::unknown(kind, &crate::error::scrub(field, &self.secrets), known);
-        Err(if error.help.is_some() { error } else { error.help("no `enrich` block comes before this") })
+        Err(if error.help.is_some() {
+            error
+        } else {
+            error.help("no `enrich` block runs before this; `split`, `when` and `dedupe` run before all of them")
+        })
     }
 
     /// Brings a variable into scope, and gives its name in the rewritten code.

@@ -1,9 +1,10 @@
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 use super::{
     Attribute, Block, Decode, Diagnostic, Node, Place, Span, Spanned, TemplateField, Templated, Text, Value,
-    did_you_mean,
+    did_you_mean, literal_pieces,
 };
 
 /// What decoding has found, over all blocks.
@@ -14,6 +15,8 @@ pub struct Findings {
     pub diagnostics: Vec<Diagnostic>,
     /// Text to mask.
     pub secrets: Vec<String>,
+    /// What `env` and `file` gave, which no diagnostic may quote.
+    pub given: Vec<String>,
     /// The files read, each with a hash of what it held.
     pub files: Vec<(PathBuf, u64)>,
     /// The current output's fields that have placeholders.
@@ -250,7 +253,8 @@ impl<'a> Fields<'a> {
         let user_info = address.rsplit_once('@').map_or("", |(user_info, _)| user_info);
         let password = user_info.split_once(':').map(|(_, password)| password);
         let values = query.split('&').filter_map(|pair| pair.split_once('=')).map(|(_, value)| value);
-        [user_info, query].into_iter().chain(password).chain(values).for_each(|secret| self.mask(secret));
+        let secrets = [user_info, query].into_iter().chain(password).chain(values);
+        secrets.flat_map(literal_pieces).for_each(|secret| self.mask(secret));
     }
 
     /// Reads a file that `--watch` follows and that `--allow-unset` lets be missing.
@@ -272,6 +276,11 @@ impl<'a> Fields<'a> {
     /// The block's last label, which is its name.
     pub fn name(&self) -> &'a str {
         self.block.labels.last().map_or("", |label| &label.value)
+    }
+
+    /// A hash of what the block says, wherever it stands.
+    pub fn fingerprint(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self.block)
     }
 
     /// The block's first line.

@@ -10,4 +10,4 @@ pub use decode::{ByteSize, Decode, Pem, Secret};
 pub use diagnostic::{Diagnostic, closest, did_you_mean};
 pub use fields::{Declaration, Fields, Findings};
 pub use syntax::{Attribute, Block, Node, Part, Span, Spanned, Text, Value};
-pub use templated::{Place, TemplateField, Templated};
+pub use templated::{Place, TemplateField, Templated, literal_pieces};

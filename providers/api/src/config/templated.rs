@@ -70,3 +70,10 @@ pub struct TemplateField {
     pub place: Place,
     pub span: Span,
 }
+
+/// The text between a template's `{{ }}` placeholders.
+pub fn literal_pieces(template: &str) -> impl Iterator<Item = &str> {
+    let mut pieces = template.split("{{");
+    let first = pieces.next();
+    first.into_iter().chain(pieces.map(|piece| piece.split_once("}}").map_or(piece, |(_, literal)| literal)))
+}
