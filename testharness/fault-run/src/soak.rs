@@ -18,18 +18,25 @@ pub struct Series {
 
 /// Samples a process until `end`.
 pub async fn watch(pid: u32, end: Instant) -> [Series; 2] {
-    let mut series = ["Resident memory, MiB", "Open files"].map(|name| Series { name, samples: Vec::new() });
+    let mut series = ["Anonymous memory, MiB", "Open files"].map(|name| Series { name, samples: Vec::new() });
     while Instant::now() < end {
-        series[0].samples.extend(resident_mebibytes(pid));
-        series[1].samples.extend(fs::read_dir(format!("/proc/{pid}/fd")).map(|files| files.count() as f64));
+        series[0].samples.extend(anonymous_mebibytes(pid));
+        series[1].samples.extend(open_files(pid));
         sleep(INTERVAL.min(end - Instant::now())).await;
     }
     series
 }
 
-fn resident_mebibytes(pid: u32) -> Option<f64> {
+/// Without rotated logs: the run deletes none, and a file input holds up to 256 open on purpose.
+fn open_files(pid: u32) -> Option<f64> {
+    let targets = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().flat_map(|file| fs::read_link(file.path()));
+    Some(targets.filter(|target| !target.to_string_lossy().contains(".log.")).count() as f64)
+}
+
+/// Without the binary's own pages, which come and go as the kernel sees fit.
+fn anonymous_mebibytes(pid: u32) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
     Some(field.trim().parse::<f64>().ok()? / 1024.0)
 }
 
