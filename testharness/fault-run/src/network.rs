@@ -1,8 +1,8 @@
 //! Gateways reach every server through toxiproxy. There are two networks, so one replica can be cut off alone.
 
 use anyhow::{Result, ensure};
-use pipe_testharness::http_client;
-use reqwest::Method;
+use pipe_testharness::{eventually, http_client};
+use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::schedule::{Fault, Schedule, Strike};
@@ -59,11 +59,15 @@ impl Link {
         self.call(Method::DELETE, &format!("proxies/{}", self.name), Value::Null).await
     }
 
+    /// On a starved machine toxiproxy hangs up without an answer.
+    /// The call is then made again, and may find its work done.
     async fn call(&self, method: Method, path: &str, body: Value) -> Result<()> {
-        let request = self.client.request(method, format!("{}/{path}", self.toxiproxy)).body(body.to_string());
-        // A connection kept for the next call might be closed just as that is made.
-        let reply = request.header("connection", "close").send().await?;
-        ensure!(reply.status().is_success(), "toxiproxy refused: {}", reply.text().await?);
+        let url = format!("{}/{path}", self.toxiproxy);
+        let send = async || self.client.request(method.clone(), &url).body(body.to_string()).send().await.ok();
+        let reply = eventually("toxiproxy to answer", send).await;
+        let done_already = if method == Method::DELETE { StatusCode::NOT_FOUND } else { StatusCode::CONFLICT };
+        let status = reply.status();
+        ensure!(status.is_success() || status == done_already, "toxiproxy refused: {}", reply.text().await?);
         Ok(())
     }
 }
