@@ -170,6 +170,20 @@ async fn a_stop_hands_back_at_the_timeout_what_is_still_being_retried() {
 }
 
 #[tokio::test]
+async fn a_caller_who_still_waits_at_the_shutdown_timeout_is_told_to_try_again() {
+    let sink = Sink::scripted(|_| async { Answer::hang() }).await;
+    let caller = Caller::new();
+    let config = caller.with_input(output("api", &sink) + &pipe(SEND));
+    let mut gateway = Gateway::with(config).args(["--shutdown-timeout", "300ms"]).start().await;
+    let stop = async {
+        sink.wait_for(1).await;
+        gateway.stop().await
+    };
+    let ((status, _), exit) = tokio::join!(caller.post("x"), stop);
+    assert_eq!((status, exit), (503, Some(0)));
+}
+
+#[tokio::test]
 async fn a_delivery_goes_on_when_its_caller_hangs_up() {
     let sink = Sink::scripted(|_| async { Answer::ok().body("done").after(Duration::from_millis(500)) }).await;
     let webhook =

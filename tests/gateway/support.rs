@@ -47,7 +47,7 @@ pub struct Caller {
 
 impl Webhook {
     pub async fn start(config: impl Display) -> Self {
-        let caller = Caller { port: free_port(), client: http_client() };
+        let caller = Caller::new();
         Self { gateway: Gateway::start(caller.with_input(config)).await, caller }
     }
 
@@ -57,6 +57,10 @@ impl Webhook {
 }
 
 impl Caller {
+    pub fn new() -> Self {
+        Self { port: free_port(), client: http_client() }
+    }
+
     pub fn with_input(&self, config: impl Display) -> String {
         format!("input \"http\" \"in\" {{ port = {} }}\n{config}", self.port)
     }

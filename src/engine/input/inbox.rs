@@ -69,8 +69,11 @@ impl Reception {
                 (only, _) => only,
             }
         };
-        Unstoppable(work).await;
-        answer.await.unwrap_or(Answer::Refused(Refusal::BUSY))
+        let answered = async {
+            Unstoppable(work).await;
+            answer.await.ok()
+        };
+        self.intake.halted.run_until_cancelled(answered).await.flatten().unwrap_or(Answer::Refused(Refusal::BUSY))
     }
 }
 
