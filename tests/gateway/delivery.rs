@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use pipe_testharness::{Answer, Gateway, Signal, Sink, eventually};
 
-use crate::support::{Webhook, assert_contains, filter, output, output_with, pipe};
+use crate::support::{Caller, Webhook, assert_contains, filter, output, output_with, pipe};
 
 const SEND: &str = "retry { backoff = \"5ms\" }\naction { output = \"api\" }";
 

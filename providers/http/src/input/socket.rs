@@ -85,6 +85,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 async fn accept(listener: TcpListener, table: Arc<ArcSwap<Table>>, mut stopped: oneshot::Receiver<()>) -> Connections {
     let mut connections = Connections::default();
+    let most = || table.load().max_connections().min(*DESCRIPTORS_FOR_CALLERS);
     let mut has_room = true;
     loop {
         tokio::select! {
@@ -94,8 +95,7 @@ async fn accept(listener: TcpListener, table: Arc<ArcSwap<Table>>, mut stopped: 
             () = async { tokio::time::sleep(PAUSE).await }, if !has_room => {}
             accepted = listener.accept(), if has_room => match accepted {
                 Ok((stream, address)) => {
-                    let most = table.load().max_connections().min(*DESCRIPTORS_FOR_CALLERS);
-                    has_room = connections.make_room(most);
+                    has_room = connections.make_room(most());
                     let (activity, retired) = Activity::new();
                     let serving = connection::serve(stream, address, table.clone(), activity.clone(), retired);
                     let task = connections.tasks.spawn(serving);
@@ -111,7 +111,7 @@ async fn accept(listener: TcpListener, table: Arc<ArcSwap<Table>>, mut stopped: 
                 }
             },
         }
-        has_room = has_room || connections.open.values().any(|(_, activity)| activity.expendable_since().is_some());
+        has_room = has_room || connections.could_take_another(most());
     }
 }
 
@@ -124,6 +124,10 @@ struct Connections {
 impl Connections {
     fn forget(&mut self, ended: Result<(task::Id, ()), JoinError>) {
         self.open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+    }
+
+    fn could_take_another(&self, most: usize) -> bool {
+        self.open.len() < most || self.open.values().any(|(_, activity)| activity.expendable_since().is_some())
     }
 
     /// Cuts the connections that have been silent longest until fewer than `most` are open. It

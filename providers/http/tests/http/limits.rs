@@ -1,5 +1,7 @@
 //! Sizes, deadlines, and senders that would starve the others.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use pipe_testharness::{Answer, Sink};
 use tokio::io::AsyncWriteExt;
@@ -155,6 +157,20 @@ async fn idle_connections_give_way_at_the_cap_and_deliveries_do_not() {
     }
     release.send_replace(true);
     assert!(read_head(&mut delivering).await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test]
+async fn accepting_resumes_when_the_connections_that_filled_the_cap_have_closed() {
+    let sink = Sink::scripted(|_| async { Answer::ok().after(Duration::from_millis(300)) }).await;
+    let relay = input("max_connections = 1").start(&sink.url("/")).await;
+    let request = post_head(1).replace("host:", "connection: close\r\nhost:") + "x";
+    let mut first = relay.connect(&request).await;
+    sink.wait_for(1).await;
+    let mut second = relay.connect(&request).await;
+    for stream in [&mut first, &mut second] {
+        assert!(read_head(stream).await.starts_with("HTTP/1.1 200"));
+    }
+    assert_eq!(relay.send("third").await, 200);
 }
 
 #[track_caller]
