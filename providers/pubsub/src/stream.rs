@@ -20,7 +20,7 @@ use crate::service::{Endpoint, classify};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
-/// About what a waiting message takes besides its data.
+/// About what a waiting message takes besides its data and attributes.
 const OVERHEAD: usize = 512;
 
 pub struct Pulled {
@@ -53,11 +53,13 @@ impl Puller {
     }
 
     async fn pull_forever(&self, budget: &Arc<Semaphore>) {
-        let mut has_worked = false;
+        // Only a first refusal can be a mistake in the configuration. What was once right may come right again.
+        let mut is_new = true;
         loop {
-            if let Err(error) = self.pull(budget, &mut has_worked).await {
-                // What was once right is no mistake in the configuration, and may come right again.
-                self.sender.send(Err(if has_worked { Error::transient(error) } else { error })).ok();
+            match self.pull(budget, &mut is_new).await {
+                Err(error) if !error.is_transient() && std::mem::take(&mut is_new) => _ = self.sender.send(Err(error)),
+                Err(error) => self.monitor.disconnected(&error.to_string()),
+                Ok(()) => {}
             }
             sleep(REOPEN_INTERVAL).await;
             while self.endpoint.probe().await.is_err() {
@@ -84,7 +86,7 @@ impl Puller {
     }
 
     /// Reads one stream until it ends.
-    async fn pull(&self, budget: &Arc<Semaphore>, has_worked: &mut bool) -> Result<(), Error> {
+    async fn pull(&self, budget: &Arc<Semaphore>, is_new: &mut bool) -> Result<(), Error> {
         let (mut stream, _guard) = self.subscribe();
         let mut probes = interval_at(Instant::now() + PROBE_INTERVAL, PROBE_INTERVAL);
         probes.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -98,13 +100,16 @@ impl Puller {
                     _ = probes.tick() => if std::mem::replace(&mut is_quiet, true) {
                         self.endpoint.probe().await?;
                         self.monitor.connected();
+                        *is_new = false;
                     },
                 }
             };
             let Some(received) = received else { return Ok(()) };
             let (message, handler) = received.map_err(|error| classify(&error, "subscription"))?;
-            (*has_worked, is_quiet) = (true, false);
-            let size = (message.data.len() + OVERHEAD).min(self.budget()) as u32;
+            (*is_new, is_quiet) = (false, false);
+            self.monitor.connected();
+            let attributes: usize = message.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+            let size = (message.data.len() + attributes + OVERHEAD).min(self.budget()) as u32;
             let _share = budget.clone().acquire_many_owned(size).await.map_err(Error::transient)?;
             self.sender.send(Ok(Pulled { message, handler, _share })).ok();
         }

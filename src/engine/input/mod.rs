@@ -118,7 +118,7 @@ impl Supervisor {
                 self.stop_previous().await;
                 Ok(())
             }
-            Some(Opened::Reader(input)) => pump::run(&*input, &intake, &self.link).await,
+            Some(Opened::Reader(input)) => pump::run(&*input, &intake, &self.link, self.at_start).await,
             Some(Opened::Listener(listener, reception)) => {
                 tokio::join!(listen(&*listener, &reception, &intake), self.read_spool()).1
             }
@@ -169,7 +169,7 @@ impl Supervisor {
         self.stop_previous().await;
         let (Some(spool), Some(max_bytes)) = (&self.spool, self.intake.plan.spool) else { return Ok(()) };
         spool.set_max_bytes(max_bytes);
-        pump::run(&*spool.reader(), &self.intake, &self.link).await
+        pump::run(&*spool.reader(), &self.intake, &self.link, self.at_start).await
     }
 }
 

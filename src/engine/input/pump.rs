@@ -32,13 +32,14 @@ struct Pump<'a> {
     ledger: Mutex<Ledger>,
     freed: Notify,
     finished: mpsc::UnboundedSender<(usize, Outcome)>,
+    at_start: bool,
 }
 
 /// Returns once the input has ended or been drained, and has closed.
-pub async fn run(input: &dyn Input, intake: &Arc<Intake>, link: &Link) -> Result<(), Error> {
+pub async fn run(input: &dyn Input, intake: &Arc<Intake>, link: &Link, at_start: bool) -> Result<(), Error> {
     let (finished, mut outcomes) = mpsc::unbounded_channel();
     let ledger = Mutex::new(Ledger::new(intake.plan.window, intake.plan.traits.has_lanes));
-    let pump = Pump { input, intake, link, ledger, freed: Notify::new(), finished };
+    let pump = Pump { input, intake, link, ledger, freed: Notify::new(), finished, at_start };
     let mut settling = Vec::new();
     let deadline = async {
         intake.draining.cancelled().await;
@@ -82,7 +83,7 @@ impl Pump<'_> {
                     tokio::task::coop::consume_budget().await;
                 }
                 Ok(None) => return Ok(()),
-                Err(error) if error.is_transient() => {
+                Err(error) if error.is_transient() || self.is_on_trial() => {
                     self.link.disconnected(&error.to_string());
                     failures += 1;
                     sleep(Retry::RECONNECT.jittered_wait(failures)).await;
@@ -90,6 +91,11 @@ impl Pump<'_> {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Some mistakes in a configuration show only at the first read, and a reload must not end the run.
+    fn is_on_trial(&self) -> bool {
+        !self.at_start && self.intake.next_serial.load(Relaxed) == 0
     }
 
     async fn idle_until(&self, holds: impl Fn(&Ledger) -> bool) {

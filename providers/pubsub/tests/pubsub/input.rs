@@ -48,6 +48,19 @@ async fn a_missing_subscription_ends_the_run() {
 
 #[tokio::test]
 #[ignore = "needs Pub/Sub"]
+async fn a_subscription_that_is_missing_after_a_reload_is_waited_for() {
+    let (topic, sink) = (Topic::create().await, Sink::start().await);
+    let config = topic.to_sink(&sink, "", "", "");
+    let gateway = Gateway::start(&config).await;
+    gateway.reload(config.replace("events", "later"));
+    gateway.wait_for_log("the subscription does not exist").await;
+
+    Topic::named(&topic.project, "later").await.publish(&[Record::new("found")]).await;
+    assert_eq!(sink.wait_for(1).await[0].text(), "found");
+}
+
+#[tokio::test]
+#[ignore = "needs Pub/Sub"]
 async fn the_example_publishes_the_peaks() {
     let project = unique("project");
     let (readings, mut peaks) = (Topic::named(&project, "readings").await, Topic::named(&project, "peaks").await);
