@@ -63,7 +63,12 @@ impl Coordinator {
         if lineage.lacks_children(has_ended) {
             self.shared.lineage_is_old.notify_one();
         }
-        let readable = lineage.readable(|shard| has_ended(shard) || self.is_gone(shard, &lineage, &leases));
+        // A replica with a newer list has seen it expire. Its children were claimed only once it was done.
+        let was_removed = |shard: &str| {
+            !leases.contains_key(shard) && lineage.children(shard).any(|child| leases.contains_key(child))
+        };
+        let readable =
+            lineage.readable(|shard| has_ended(shard) || was_removed(shard) || self.is_gone(shard, &lineage, &leases));
         let share = self.peers.share_of(&self.shared.replica, readable.len());
         self.shed(share, &lineage);
         let claims = self.claims(share, &readable, &leases);

@@ -20,10 +20,12 @@ pub const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 /// The wait after a call that was throttled or failed.
 const REST: Duration = Duration::from_secs(1);
 
-/// Reads `shard` to its end, or until the task is aborted.
+/// Reads `shard` to its end, or until it is stopped.
 pub async fn fetch(shared: Arc<Shared>, shard: Arc<Shard>) {
     let mut iterator = None;
-    while let Some(slot) = shared.feed.slot(shard.lane).await {
+    while let Some(slot) = shared.feed.slot(shard.lane).await
+        && !shard.is_stopped()
+    {
         let asked = Instant::now();
         let page = get_page(&shared, &shard, &mut iterator).await;
         shared.health.note(&shard.id, &page);

@@ -33,6 +33,10 @@ impl Lineage {
         self.0.iter().filter(is_readable).map(|(id, _)| id.as_str()).collect()
     }
 
+    pub fn children<'a>(&'a self, shard: &'a str) -> impl Iterator<Item = &'a String> {
+        self.0.iter().filter(move |(_, parents)| parents.iter().any(|parent| parent == shard)).map(|(id, _)| id)
+    }
+
     /// Ids grow, so an unlisted one is either gone or newer than this list.
     pub fn has_expired(&self, shard: &str) -> bool {
         !self.0.contains_key(shard) && self.0.last_key_value().is_some_and(|(newest, _)| shard < newest.as_str())
