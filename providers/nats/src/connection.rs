@@ -52,13 +52,20 @@ impl Server {
     /// Each block has a connection of its own, so that one's backlog never delays another's replies.
     pub async fn connect(&self, context: &Context) -> Result<Connection, Error> {
         let lost = Arc::new(Notify::new());
-        let (name, monitor, on_loss) = (context.name.clone(), context.monitor.clone(), lost.clone());
+        // A client that is reconnecting never notices that it was dropped, so it must keep nothing alive.
+        let (name, monitor) = (context.name.clone(), Arc::downgrade(&context.monitor));
+        let (on_loss, in_use) = (Arc::downgrade(&lost), Arc::downgrade(&lost));
         let mut options = ConnectOptions::new()
             .name(format!("pipe {name}"))
             .ping_interval(PING_INTERVAL)
-            .reconnect_delay_callback(|attempts| Duration::from_millis(100 * (attempts.clamp(1, 11) as u64 - 1)))
+            .reconnect_delay_callback(move |attempts| match in_use.strong_count() {
+                0 => Duration::MAX,
+                _ => Duration::from_millis(100 * (attempts.clamp(1, 11) as u64 - 1)),
+            })
             .event_callback(move |event| {
-                report(event, &name, monitor.as_ref(), &on_loss);
+                if let (Some(monitor), Some(lost)) = (monitor.upgrade(), on_loss.upgrade()) {
+                    report(event, &name, monitor.as_ref(), &lost);
+                }
                 std::future::ready(())
             });
         if let Some(login) = &self.login {

@@ -85,7 +85,9 @@ pub fn pairs(headers: &Option<HeaderMap>) -> impl Iterator<Item = (&str, &str)> 
     all.flat_map(|(name, values)| values.iter().map(move |value| (name.as_ref(), value.as_str())))
 }
 
-pub fn decode(body: Bytes, headers: &Option<HeaderMap>, timestamp: SystemTime, origin: Receipt) -> Message {
+pub fn decode(body: &[u8], headers: &Option<HeaderMap>, timestamp: SystemTime, origin: Receipt) -> Message {
+    // As a slice, one small message that waits would keep the client's whole read buffer.
+    let body = Bytes::copy_from_slice(body);
     let mut message =
         Message { body, tombstone: false, key: None, headers: Headers::new(), timestamp, order: None, origin };
     for (name, value) in pairs(headers) {

@@ -74,6 +74,8 @@ pub fn refusal(purpose: &str, error: &jetstream::Error) -> Error {
     let kind = match error.kind() {
         // Another replica made the stream just now, and the next look finds it.
         ErrorCode::STREAM_NAME_EXIST => ErrorKind::Transient,
+        // The account's storage is full.
+        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED => ErrorKind::Transient,
         _ if error.code() == 400 => ErrorKind::Permanent,
         _ => ErrorKind::Transient,
     };

@@ -30,7 +30,7 @@ impl Delivery {
     pub fn decode(received: async_nats::Message, incarnation: &Arc<Incarnation>) -> Option<Message> {
         let delivery = Self { incarnation: incarnation.clone(), reply: received.reply?, subject: received.subject };
         let stored_at = UNIX_EPOCH + Duration::from_nanos(delivery.number(Fact::StoredAtNanos));
-        Some(wire::decode(received.payload, &received.headers, stored_at, Arc::new(delivery)))
+        Some(wire::decode(&received.payload, &received.headers, stored_at, Arc::new(delivery)))
     }
 
     pub fn fact_of(message: &Message, fact: Fact) -> u64 {

@@ -49,7 +49,7 @@ impl InputSpec for QueueInputSpec {
         Ok(Source::Reader(Box::new(QueueInput {
             _lag_watch: AbortOnDropHandle::new(tokio::spawn(watch_lag(consumer.clone(), context.monitor.clone()))),
             consumer,
-            ack_wait: puller.ack_wait,
+            ack_wait: puller.ack_wait.into(),
             puller: Mutex::new(Some(puller)),
             ordered: context.ordered,
             monitor: context.monitor.clone(),
@@ -71,7 +71,8 @@ struct QueueInput {
     consumer: Arc<Consumer>,
     /// `None` from a failure until the next read.
     puller: Mutex<Option<Puller>>,
-    ack_wait: Duration,
+    /// A consumer that is made again may have another.
+    ack_wait: parking_lot::Mutex<Duration>,
     ordered: bool,
     monitor: Arc<dyn Monitor>,
     _lag_watch: AbortOnDropHandle<()>,
@@ -84,6 +85,7 @@ impl QueueInput {
             None => {
                 // It worked once, so a refusal is more likely a server on its way down or up.
                 let puller = Puller::attach(&self.consumer, self.ordered).await.map_err(Error::transient)?;
+                *self.ack_wait.lock() = puller.ack_wait;
                 self.monitor.connected();
                 slot.insert(puller)
             }
@@ -114,7 +116,7 @@ impl QueueInput {
         match verdict {
             Verdict::Ack(_) => AckKind::Ack,
             // The next run waits for `ack_wait` only, before it goes on to newer messages.
-            Verdict::HandBack { delay, .. } if self.ordered => AckKind::Nak(Some(self.ack_wait.min(*delay))),
+            Verdict::HandBack { delay, .. } if self.ordered => AckKind::Nak(Some(self.ack_wait.lock().min(*delay))),
             Verdict::HandBack { delay, .. } => AckKind::Nak(Some(*delay)),
         }
         .into()
@@ -137,7 +139,7 @@ impl Input for QueueInput {
     }
 
     fn lease(&self) -> Option<Duration> {
-        Some(self.ack_wait)
+        Some(*self.ack_wait.lock())
     }
 
     async fn extend(&self, receipts: &[Receipt]) -> Result<(), Error> {

@@ -159,7 +159,7 @@ impl Backlog {
         self.received += 1;
         let arrival =
             Arrival { run: self.run.clone(), number: self.received, subject: received.subject, reply: received.reply };
-        let message = wire::decode(received.payload, &received.headers, SystemTime::now(), Arc::new(arrival));
+        let message = wire::decode(&received.payload, &received.headers, SystemTime::now(), Arc::new(arrival));
         self.bytes += message.size();
         self.waiting.push_back(message);
         Ok(())

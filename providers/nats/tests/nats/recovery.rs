@@ -36,6 +36,21 @@ async fn keys_stay_in_order_through_a_server_crash_in_mid_backlog() {
 
 #[tokio::test]
 #[ignore = "needs NATS"]
+async fn a_server_that_a_reload_has_replaced_is_no_longer_reported_as_down() {
+    let (server, sink) = (PrivateServer::start("nats").await, Sink::start().await);
+    let (old, new, subject) = (Nats::at(server.address("NATS")).await, Nats::shared().await, unique("moved"));
+    let config = |nats: &Nats| nats.queue("input", &subject, "") + &copy_to(&sink, "");
+    let gateway = Gateway::with(config(&old)).args(["--shutdown-timeout", "1s"]).start().await;
+    drop(server);
+    let is_reported = async || gateway.admin("/ready").await.contains("NATS server");
+    eventually("the outage to show", is_reported).await;
+
+    gateway.reload(config(&new));
+    eventually("the outage to be forgotten", async || !is_reported().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS"]
 async fn order_holds_when_more_is_unsettled_than_the_window_takes() {
     let (nats, subject, sink) = (Nats::shared().await, unique("unsettled"), Sink::start().await);
     let stream = nats.make_stream(&subject).await;
