@@ -12,6 +12,7 @@ use pipe_api::{Error, Request};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::Producer as _;
 use tokio::runtime::Handle;
 
@@ -124,7 +125,11 @@ impl Topics {
 
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(name)], &options));
-        let settings: Option<ConfigResource> = described.ok().and_then(|mut all| all.pop()?.ok());
+        let settings: Option<ConfigResource> = match described {
+            // Silence says nothing about the topic, and a guess would refuse records that it takes.
+            Err(error @ KafkaError::AdminOp(code)) if is_silence(code) => return Err(failed(error)),
+            described => described.ok().and_then(|mut all| all.pop()?.ok()),
+        };
         let setting = |name| settings.as_ref()?.get(name)?.value.as_deref();
         let number = |text: Option<&str>| text?.parse().ok();
 
@@ -136,4 +141,8 @@ impl Topics {
             is_compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
         })
     }
+}
+
+fn is_silence(code: Code) -> bool {
+    matches!(code, Code::OperationTimedOut | Code::RequestTimedOut | Code::BrokerTransportFailure)
 }

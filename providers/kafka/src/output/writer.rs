@@ -70,7 +70,9 @@ impl Write<'_> {
 impl Writer {
     pub async fn open(mut config: ClientConfig, topic: Templated, context: &Context) -> Result<Self, Error> {
         producer::set_timing(&mut config, context.timeout);
-        let batch_size = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_SIZE);
+        // librdkafka cuts a batch at the smaller of the two.
+        let size = |name| config.get(name).and_then(|size| size.parse().ok());
+        let batch_size = size("batch.size").unwrap_or(BATCH_SIZE).min(size("message.max.bytes").unwrap_or(usize::MAX));
 
         let health = Health::new(context);
         let producer = Producer::new(&config, batch_size, health.clone())?;
@@ -170,7 +172,9 @@ impl Writer {
 
     fn describe(&self, code: Code, topic: &str) -> Error {
         // The topic may have been changed, or made anew.
-        self.topics.forget(topic);
+        if code != Code::MessageTimedOut {
+            self.topics.forget(topic);
+        }
         if is_refusal(code) {
             return Error::permanent(format!("the topic `{topic}` cannot hold the record: {code}"));
         }
