@@ -65,7 +65,6 @@ impl Environment {
             window: Room::default(),
             ordered: false,
             timeout: Duration::from_secs(30),
-            concurrency: 1,
             host: self.host.clone(),
             monitor: link.clone(),
         }

@@ -16,8 +16,6 @@ pub struct Context {
     pub ordered: bool,
     /// An output's `timeout`. A client's own deadline belongs just below it.
     pub timeout: Duration,
-    /// An output's `concurrency`.
-    pub concurrency: usize,
     pub host: Arc<dyn Host>,
     pub monitor: Arc<dyn Monitor>,
 }

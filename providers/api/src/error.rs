@@ -11,6 +11,16 @@ pub enum ErrorKind {
     Permanent,
 }
 
+impl ErrorKind {
+    /// Of a failure with this HTTP status. Credentials can be mended, so 401 and 403 may pass.
+    pub fn of_status(status: u16) -> Self {
+        match status {
+            401 | 403 | 408 | 425 | 429 | 500..600 => Self::Transient,
+            _ => Self::Permanent,
+        }
+    }
+}
+
 /// Why a provider could not do something. Its text names the cause, the place and the remedy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error(Box<Details>);

@@ -3,7 +3,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::config::Fields;
 use crate::{Context, Error, Lane, Listener, Message, Receipt, Refusal, Response, Room};
+
+/// Declares `start`, and gives whether it is `latest`.
+pub fn declare_start(fields: &mut Fields<'_>, help: &'static str) -> bool {
+    fields.choice("start", &[("oldest", false), ("earliest", false), ("latest", true)], help)
+}
 
 /// A configured input that has not touched the outside world yet.
 #[async_trait]

@@ -25,7 +25,7 @@ pub use bytes::Bytes;
 pub use context::{Context, Host, Monitor};
 pub use error::{Error, ErrorKind};
 pub use headers::Headers;
-pub use input::{Input, InputSpec, InputTraits, Settlement, Source, Unhandled, Verdict};
+pub use input::{Input, InputSpec, InputTraits, Settlement, Source, Unhandled, Verdict, declare_start};
 pub use line::write_line;
 pub use listener::{Answer, Inbox, Listener, Refusal, Response};
 pub use message::{Lane, Message, Meta, OrderKey, Origin, Receipt};

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -91,20 +92,33 @@ impl Tls {
     }
 
     pub fn client_config(&self) -> Result<ClientConfig, Error> {
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        let builder = ClientConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(|error| Error::permanent("cannot set up TLS").because(&error))?
             .with_root_certificates(self.roots()?);
-        match &self.identity {
+        match self.client_identity()? {
             Some((chain, key)) => {
-                builder.with_client_auth_cert(certificates(chain)?, private_key(key)?).map_err(|error| {
-                    Error::permanent("`tls_client_key` does not go with `tls_client_cert`").because(&error)
-                })
+                builder.with_client_auth_cert(certificates(chain)?, private_key(key)?).map_err(mismatched_key)
             }
-            None if self.mutual => Err(Error::permanent("`auth_mtls` needs `tls_client_cert` and `tls_client_key`")),
             None => Ok(builder.with_no_client_auth()),
         }
     }
+
+    /// What a client presents, which under `auth_mtls` it must have.
+    pub fn client_identity(&self) -> Result<Option<&(Pem, Pem)>, Error> {
+        match &self.identity {
+            None if self.mutual => Err(Error::permanent("`auth_mtls` needs `tls_client_cert` and `tls_client_key`")),
+            identity => Ok(identity.as_ref()),
+        }
+    }
+}
+
+pub fn cryptography() -> Arc<CryptoProvider> {
+    rustls::crypto::aws_lc_rs::default_provider().into()
+}
+
+pub fn mismatched_key(error: rustls::Error) -> Error {
+    Error::permanent("`tls_client_key` does not go with `tls_client_cert`").because(&error)
 }
 
 fn root_store(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {

@@ -17,7 +17,7 @@ where
     let Some(status) = error.raw_response().map(|response| response.status()) else {
         return Error::transient(format!("cannot {action}")).because(error);
     };
-    let is_our_fault = status.is_client_error() && !matches!(status.as_u16(), 401 | 403 | 408 | 425 | 429);
+    let is_our_fault = status.is_client_error() && ErrorKind::of_status(status.as_u16()) == ErrorKind::Permanent;
     match error.code() {
         Some(code) => refusal(action, code, error.message(), is_our_fault),
         None => Error::transient(format!("cannot {action}: HTTP {}", status.as_u16())).because(error),

@@ -1,25 +1,14 @@
 //! The TLS settings that both directions share.
 
-use std::sync::Arc;
-
 use pipe_api::Error;
 use pipe_api::config::Fields;
 use pipe_api::security::Tls;
-use rustls::crypto::CryptoProvider;
 
 pub const HTTP2: &[u8] = b"h2";
 
 /// What a handshake offers, best first.
 pub fn protocols() -> Vec<Vec<u8>> {
     vec![HTTP2.to_vec(), b"http/1.1".to_vec()]
-}
-
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::aws_lc_rs::default_provider().into()
-}
-
-pub fn mismatched_key(error: rustls::Error) -> Error {
-    Error::permanent("`tls_client_key` does not go with `tls_client_cert`").because(&error)
 }
 
 /// `protocol`, `tls_config` and `auth_mtls`.

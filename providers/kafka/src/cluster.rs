@@ -53,10 +53,12 @@ fn declare_sasl(fields: &mut Fields<'_>, config: &mut ClientConfig) -> bool {
 
 fn declare_tls(fields: &mut Fields<'_>, config: &mut ClientConfig) -> bool {
     let Some(tls) = Tls::declare(fields) else { return false };
-    if let Some((certificate, key)) = &tls.identity {
-        config.set("ssl.certificate.pem", certificate.expose()).set("ssl.key.pem", key.expose());
-    } else if tls.mutual && !fields.findings().allow_unset {
-        fields.invalid("auth_mtls", "`auth_mtls` needs `tls_client_cert` and `tls_client_key`");
+    match tls.client_identity() {
+        Ok(Some((certificate, key))) => {
+            config.set("ssl.certificate.pem", certificate.expose()).set("ssl.key.pem", key.expose());
+        }
+        Err(error) if !fields.findings().allow_unset => fields.invalid("auth_mtls", error),
+        _ => {}
     }
     if let Some(authorities) = &tls.authorities {
         config.set("ssl.ca.pem", authorities.expose());

@@ -35,8 +35,7 @@ impl Monitor for DataDir {
 async fn open(data_dir: &Path) -> Result<Arc<Spool>, Error> {
     let host = Arc::new(DataDir(data_dir.into()));
     let (name, monitor) = ("hooks".into(), host.clone());
-    let context =
-        Context { name, window: ROOM, ordered: false, timeout: Duration::ZERO, concurrency: 1, host, monitor };
+    let context = Context { name, window: ROOM, ordered: false, timeout: Duration::ZERO, host, monitor };
     Spool::open(&context, 1 << 30).await
 }
 

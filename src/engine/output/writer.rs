@@ -133,11 +133,7 @@ impl Writer {
                 return Err(error.clone());
             }
             let base = self.environment.context(&self.link);
-            let context = Context {
-                timeout: self.plan.timeout.unwrap_or(base.timeout),
-                concurrency: self.plan.concurrency,
-                ..base
-            };
+            let context = Context { timeout: self.plan.timeout.unwrap_or(base.timeout), ..base };
             let opened = self.plan.spec.open(&context).await;
             match &opened {
                 Ok(_) => self.link.connected(),

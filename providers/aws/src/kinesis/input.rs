@@ -45,11 +45,7 @@ impl Spec {
     pub fn configure(fields: &mut Fields<'_>) -> Self {
         let spec = Self {
             address: Address::configure(fields),
-            starts_at_latest: fields.choice(
-                "start",
-                &[("oldest", false), ("latest", true)],
-                "Where reading begins when nothing is stored yet.",
-            ),
+            starts_at_latest: pipe_api::declare_start(fields, "Where reading begins when nothing is stored yet."),
             poll_interval: fields.defaulted("poll_interval", "1s", "How often a shard with nothing new is asked."),
             lease_table: fields
                 .optional("lease_table", "A DynamoDB table, made if missing, through which replicas share the shards."),

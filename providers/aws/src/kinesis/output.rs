@@ -25,7 +25,7 @@ impl Spec {
 #[async_trait]
 impl OutputSpec for Spec {
     fn traits(&self) -> OutputTraits {
-        OutputTraits { max_count: 500, max_bytes: 4 << 20, concurrency: 16, keyed: true, ..OutputTraits::default() }
+        OutputTraits { max_count: 500, concurrency: 16, keyed: true, ..OutputTraits::default() }
     }
 
     async fn open(&self, context: &Context) -> Result<Box<dyn Output>, Error> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pipe_api::Error;
 use pipe_api::config::Fields;
-use pipe_api::security::{Tls, certificates, private_key};
+use pipe_api::security::{Tls, certificates, cryptography, mismatched_key, private_key};
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -50,8 +50,7 @@ impl ServerTls {
         };
         let (authorities, verifier) = match &tls.authorities {
             Some(pem) => {
-                let verifier =
-                    WebPkiClientVerifier::builder_with_provider(tls.roots()?, crate::tls::provider()).build();
+                let verifier = WebPkiClientVerifier::builder_with_provider(tls.roots()?, cryptography()).build();
                 let unusable =
                     |error| Error::permanent("`tls_client_cacert` holds no usable authority").because(&error);
                 (certificates(pem)?, verifier.map_err(unusable)?)
@@ -62,12 +61,12 @@ impl ServerTls {
             None => (Vec::new(), WebPkiClientVerifier::no_client_auth()),
         };
         let chain = certificates(chain)?;
-        let mut config = ServerConfig::builder_with_provider(crate::tls::provider())
+        let mut config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(Error::permanent)?
             .with_client_cert_verifier(verifier.clone())
             .with_single_cert(chain.clone(), private_key(key)?)
-            .map_err(crate::tls::mismatched_key)?;
+            .map_err(mismatched_key)?;
         config.alpn_protocols = crate::tls::protocols();
         Ok(Self { acceptor: Arc::new(config).into(), chain, authorities: authorities.into(), verifier })
     }

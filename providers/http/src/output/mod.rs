@@ -16,9 +16,8 @@ mod target;
 use async_trait::async_trait;
 use http::Method;
 use pipe_api::config::{Fields, Place, Templated, Text};
-use pipe_api::security::{Tls, certificates, private_key};
+use pipe_api::security::Tls;
 use pipe_api::{Context, Error, Output, OutputSpec, OutputTraits};
-use rustls::sign::CertifiedKey;
 
 use crate::signature::Signer;
 use crate::{headers, tls};
@@ -75,16 +74,10 @@ fn parse_method(text: &str) -> Result<Method, Error> {
 
 /// Finds at load what would otherwise show at the first connection.
 fn check_tls(blocks: &Tls, has_use: bool) -> Result<(), Error> {
-    match &blocks.identity {
-        _ if !has_use => Err(Error::permanent("the destination is `http`, which has no TLS; use `https`")),
-        Some((chain, key)) => {
-            CertifiedKey::from_der(certificates(chain)?, private_key(key)?, &tls::provider())
-                .map_err(tls::mismatched_key)?;
-            Ok(())
-        }
-        None if blocks.mutual => Err(Error::permanent("`auth_mtls` needs `tls_client_cert` and `tls_client_key`")),
-        None => Ok(()),
+    if !has_use {
+        return Err(Error::permanent("the destination is `http`, which has no TLS; use `https`"));
     }
+    blocks.client_config().map(drop)
 }
 
 #[async_trait]

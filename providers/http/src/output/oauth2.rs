@@ -22,6 +22,8 @@ const EARLY: Duration = Duration::from_secs(60);
 
 /// The life of a token whose server names none, or a longer one.
 const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// How long requests wait for a new token while the old one still works.
+const LONGEST_EARLY_FETCH: Duration = Duration::from_secs(2);
 
 /// The errors of RFC 6749. Nothing else of a refusal is shown, since it may echo the secret.
 const ERROR_CODES: [&str; 6] = [
@@ -117,8 +119,9 @@ impl Tokens {
         if let Some((_, error)) = state.last_failure.as_ref().filter(|(failed_at, _)| *failed_at > asked_at) {
             return Err(error.clone());
         }
-        let usable_for = state.token.as_ref().map_or(LONGEST_LIFE, |token| token.expires_at - asked_at);
-        let fetched = tokio::time::timeout(usable_for / 2, Box::pin(self.fetch())).await;
+        let early_patience = |token: &Token| ((token.expires_at - asked_at) / 2).min(LONGEST_EARLY_FETCH);
+        let patience = state.token.as_ref().map_or(LONGEST_LIFE, early_patience);
+        let fetched = tokio::time::timeout(patience, Box::pin(self.fetch())).await;
         match (fetched.unwrap_or_else(|elapsed| Err(no_token(elapsed))), &mut state.token) {
             (Ok(fresh), token) => Ok(token.insert(fresh).header.clone()),
             // The old token still works, so use it and try again halfway to its end.

@@ -41,8 +41,7 @@ impl Statuses {
             status if self.retry.contains(&status) => Some(ErrorKind::Transient),
             status if self.ok.contains(&status) => None,
             200..300 => None,
-            401 | 403 | 408 | 425 | 429 | 500..600 => Some(ErrorKind::Transient),
-            _ => Some(ErrorKind::Permanent),
+            status => Some(ErrorKind::of_status(status)),
         }
     }
 }

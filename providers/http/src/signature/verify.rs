@@ -80,12 +80,13 @@ impl Verifier {
 
         let secrets = super::declare_secrets(fields, "The signing secret; any one of a list may match.");
         let tolerance = fields.positive("tolerance", "5m", "How far a signed timestamp may be from now.");
-        let header: String = fields.defaulted("header", scheme.header(), "For `hmac`: the signature's header.");
+        let header: String = fields.defaulted("header", Scheme::Hmac.header(), "For `hmac`: the signature's header.");
         let (usual_prefix, algorithm) = fields.choice("algorithm", &algorithms, "For `hmac`: the hash function.");
         let encoding = fields.choice("encoding", &encodings, "For `hmac`: how the signature is written.");
         let prefix = fields.optional("prefix", "For `hmac`: text that may come first; by default like `sha256=`.");
         scheme.check_fields(fields);
 
+        let header = if scheme == Scheme::Hmac { &header } else { scheme.header() };
         let header = HeaderName::try_from(header).unwrap_or_else(|_| {
             fields.invalid("header", "expected a header name, such as \"X-Signature\"");
             HeaderName::from_static(scheme.header())

@@ -51,6 +51,7 @@ const RESTRICTIONS: &[Restriction] = &[
         allowed: &["true"],
         advice: "only delivered records are ever committed; without this, none would be",
     },
+    Restriction { name: "check.crcs", allowed: &["false"], advice: "a batch that fails the check would be skipped" },
     Restriction { name: "offset.store.method", allowed: &["broker"], advice: "offsets are kept in the group" },
     Restriction {
         name: "auto.offset.reset",
@@ -79,8 +80,7 @@ impl KafkaInput {
         if group.is_empty() {
             fields.invalid("group", "`group` is empty; name the consumer group that keeps this input's position");
         }
-        let starts = [("oldest", false), ("earliest", false), ("latest", true)];
-        let starts_at_latest = fields.choice("start", &starts, "Where a group begins a topic that it has never read.");
+        let starts_at_latest = pipe_api::declare_start(fields, "Where a group begins a topic that it has never read.");
         let follows: bool = fields.defaulted("follow", true, "When false, the input ends at the end seen at start.");
         if !follows && topics.len() > 1 {
             fields.invalid("follow", "`follow = false` takes one topic; give each topic an input of its own");

@@ -29,13 +29,7 @@ use crate::blocking;
 pub struct FileInputSpec {
     glob: Glob,
     follow: bool,
-    start: Start,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Start {
-    Oldest,
-    Latest,
+    starts_at_latest: bool,
 }
 
 impl FileInputSpec {
@@ -54,12 +48,9 @@ impl FileInputSpec {
         }
         let follow =
             fields.defaulted("follow", true, "Waits for new lines and files; `false` ends at the end seen at start.");
-        let start = fields.choice(
-            "start",
-            &[("oldest", Start::Oldest), ("latest", Start::Latest)],
-            "Where the files that exist at the very first start are read from.",
-        );
-        Self { glob, follow, start }
+        let starts_at_latest =
+            pipe_api::declare_start(fields, "Where the files that exist at the very first start are read from.");
+        Self { glob, follow, starts_at_latest }
     }
 }
 

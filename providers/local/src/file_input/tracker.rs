@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use pipe_api::{Context, Error, Lane, Message, Monitor, Room, StateFile};
 
+use super::FileInputSpec;
 use super::checkpoint::{State, VERSION};
 use super::discovery::{self, Newcomers};
 use super::tail::{Condition, Tail};
-use super::{FileInputSpec, Start};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// How often a file that cannot be read is tried again.
@@ -37,7 +37,7 @@ impl Tracker {
         let state_file = StateFile::new(context, "file", VERSION)?;
         let saved: Option<State> = state_file.load()?;
         let newcomers = match &saved {
-            None if spec.start == Start::Latest => Newcomers::AtTheirEnd,
+            None if spec.starts_at_latest => Newcomers::AtTheirEnd,
             Some(saved) if saved.glob == spec.glob.as_str() => Newcomers::Whole,
             _ => Newcomers::WholeUnlessRotated,
         };
@@ -87,6 +87,9 @@ impl Tracker {
     /// No messages when there are none just now; `None` when the input has ended.
     pub fn read(&mut self, room: Room, paused: &[Lane]) -> Result<Option<Vec<Message>>, Error> {
         let mut waiting: HashSet<Lane> = paused.iter().copied().collect();
+        // A file that cannot be read just now keeps the newer ones of its name waiting.
+        let is_stuck = |tail: &&Tail| self.spec.follow && tail.has_more() && !is_readable(tail);
+        waiting.extend(self.tails.iter().filter(is_stuck).map(Tail::lane));
         while let Some(index) = self.next_tail(&waiting) {
             let tail = &mut self.tails[index];
             tail.problem = None;
@@ -99,6 +102,7 @@ impl Tracker {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     tail.problem =
                         Some((format!("cannot read {}: {error}", tail.location.path.display()), Instant::now()));
+                    waiting.extend(self.spec.follow.then(|| tail.lane()));
                 }
                 // The next look finds where it went. Until then its newer lines wait.
                 _ => drop(waiting.insert(tail.lane())),

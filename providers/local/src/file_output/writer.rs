@@ -3,6 +3,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use pipe_api::{Error, OrderKey, Request, Written};
@@ -12,19 +13,20 @@ use super::appender::Appender;
 use crate::line_writer::Lines;
 
 const MAX_OPEN_FILES: usize = 256;
+/// A deleted file takes up disk for as long as it is open.
+const MAX_IDLE: Duration = Duration::from_secs(60);
 
 pub struct Writer {
     spec: FileOutputSpec,
-    /// Each open file by its rendered path, with the `clock` of its last use.
-    open: HashMap<String, (Appender, u64)>,
-    clock: u64,
+    /// Each open file by its rendered path, with the time of its last use.
+    open: HashMap<String, (Appender, Instant)>,
     /// A sync failed during this batch, so that none of it can be trusted to be on disk.
     failed_sync: Option<Error>,
 }
 
 impl Writer {
     pub fn new(spec: FileOutputSpec) -> Self {
-        Self { spec, open: HashMap::new(), clock: 0, failed_sync: None }
+        Self { spec, open: HashMap::new(), failed_sync: None }
     }
 
     pub fn write(&mut self, batch: &[Arc<Request>]) -> Vec<Written> {
@@ -33,6 +35,7 @@ impl Writer {
         for name in unsynced.collect::<Vec<_>>() {
             self.sync(&name);
         }
+        self.open.retain(|_, (_, last_use)| last_use.elapsed() < MAX_IDLE);
         if let Some(error) = self.failed_sync.take() {
             results.iter_mut().filter(|result| result.is_ok()).for_each(|result| *result = Err(error.clone()));
         }
@@ -101,10 +104,9 @@ impl Writer {
         }
         let (file, last_use) = match self.open.entry(name.into()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert((Appender::open(self.spec.folder.join(name))?, 0)),
+            Entry::Vacant(entry) => entry.insert((Appender::open(self.spec.folder.join(name))?, Instant::now())),
         };
-        self.clock += 1;
-        *last_use = self.clock;
+        *last_use = Instant::now();
         Ok(file)
     }
 

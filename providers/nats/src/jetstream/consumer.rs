@@ -36,11 +36,7 @@ impl Durable {
             name: name.unwrap_or_else(|| fields.name().to_owned()),
             ack_wait: fields.positive("ack_wait", "10s", help),
             insists_on_ack_wait: fields.has("ack_wait"),
-            starts_at_latest: fields.choice(
-                "start",
-                &[("oldest", false), ("earliest", false), ("latest", true)],
-                "Where a new consumer starts.",
-            ),
+            starts_at_latest: pipe_api::declare_start(fields, "Where a new consumer starts."),
         }
     }
 }

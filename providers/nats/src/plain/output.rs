@@ -140,9 +140,6 @@ fn judge(reply: async_nats::Message) -> Result<Reply, Error> {
         return Ok(Reply { status: None, headers, body: reply.payload });
     }
     let status = headers.get(ERROR_CODE).and_then(|code| str::from_utf8(code).ok()?.parse().ok()).unwrap_or(500);
-    let kind = match status {
-        401 | 403 | 408 | 425 | 429 | 500..600 => ErrorKind::Transient,
-        _ => ErrorKind::Permanent,
-    };
+    let kind = ErrorKind::of_status(status);
     Err(Error::new(kind, format!("the NATS service answered with error {status}")).with_reply(status, reply.payload))
 }
