@@ -1,5 +1,12 @@
 //! Quick passes over JSON text, which templates and line outputs share.
 
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[inline]
+pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
+}
+
 #[inline]
 pub fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\n' | b'\r' | b'\t')

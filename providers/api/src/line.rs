@@ -2,11 +2,13 @@
 
 use serde::de::IgnoredAny;
 
-use crate::json_text::compact;
+use crate::json_text::{compact, without_byte_order_mark};
 
-/// Appends `body` as one line: JSON is compacted, trailing line breaks are dropped, and other text
-/// with a line break inside becomes a JSON string. `is_json` says that it is known to be valid JSON.
+/// Appends `body` as one line: JSON is compacted, a byte-order mark and trailing line breaks are
+/// dropped, and other text with a line break inside becomes a JSON string. `is_json` says that it
+/// is known to be valid JSON.
 pub fn write_line(out: &mut Vec<u8>, body: &[u8], is_json: bool) {
+    let body = without_byte_order_mark(body);
     let length = body.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')).map_or(0, |last| last + 1);
     let body = &body[..length];
     let start = out.len();
@@ -61,6 +63,7 @@ mod tests {
     #[test]
     fn text_stays_on_one_line() {
         assert_eq!(written("", false), "\n");
+        assert_eq!(written("\u{feff}{\r\n  \"a\": 1\r\n}\r\n", false), "{\"a\":1}\n");
         assert_eq!(written(" a, b: [c] \r\n\n", false), " a, b: [c] \n");
         assert_eq!(written("{\"a\": \"open\\", false), "{\"a\": \"open\\\n");
         assert_eq!(written("one\n\"two\"\n", false), "\"one\\n\\\"two\\\"\"\n");

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use pipe_api::json_text::{BYTE_ORDER_MARK, without_byte_order_mark};
 use pipe_api::{Headers, MAX_LINE_OR_REPLY, Message, OrderKey, Origin};
 
 const READ_SIZE: usize = 256 << 10;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// A line of the greatest length may still carry a byte-order mark and a carriage return.
 const MAX_PENDING: usize = MAX_LINE_OR_REPLY + BYTE_ORDER_MARK.len() + 1;
 /// How much of a line past the limit is kept, so that `on_fail` can show which one it was.
@@ -148,7 +148,7 @@ impl LineBuffer {
         let text = text.strip_suffix(b"\n").unwrap_or(text);
         let text = text.strip_suffix(b"\r").unwrap_or(text);
         // On any line, because files that were joined by `cat` each bring their own.
-        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+        let text = without_byte_order_mark(text);
         match overflow {
             Some((start, _)) => Some(Line { number, body: start, too_long: true }),
             None if text.len() > MAX_LINE_OR_REPLY => Some(Line { number, body: excerpt(text), too_long: true }),

@@ -11,4 +11,4 @@ pub(crate) use document::{Document, Holder, Index, Kind, Node, Owned};
 pub use edit::{Edit, edit};
 pub use elements::Elements;
 pub use pointer::Pointer;
-pub(crate) use scan::{Fault, MAX_DEPTH, Span, validate};
+pub(crate) use scan::{Fault, MAX_DEPTH, Span, validate_bare};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pipe_api::json_text::{is_space, skip_plain};
+use pipe_api::json_text::{BYTE_ORDER_MARK, is_space, skip_plain, without_byte_order_mark};
 
 pub const MAX_DEPTH: usize = 128;
 
@@ -65,7 +65,7 @@ impl fmt::Display for Fault {
 pub fn validate(text: &[u8], visit: impl FnMut(Member)) -> Result<Scanned, Fault> {
     u32::try_from(text.len()).map_err(|_| Fault::TooLong)?;
     simdutf8::basic::from_utf8(text).map_err(|_| Fault::NotUtf8)?;
-    let start = skip_space(text, if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+    let start = skip_space(text, text.len() - without_byte_order_mark(text).len());
     if start == text.len() {
         return Err(Fault::Empty);
     }
@@ -74,6 +74,14 @@ pub fn validate(text: &[u8], visit: impl FnMut(Member)) -> Result<Scanned, Fault
         end if end == text.len() => Ok(scanned),
         offset => Err(Fault::Unexpected { offset }),
     }
+}
+
+/// Checks a text that is to be sent or embedded as it is, and so cannot have a byte-order mark.
+pub fn validate_bare(text: &[u8]) -> Result<(), Fault> {
+    if text.starts_with(BYTE_ORDER_MARK) {
+        return Err(Fault::Unexpected { offset: 0 });
+    }
+    validate(text, |_| ()).map(drop)
 }
 
 /// Scans the value at `start`, and shows `visit` its own members.

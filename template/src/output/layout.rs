@@ -84,8 +84,7 @@ impl Layout {
     #[inline]
     pub fn check(&self, sink: &Sink) -> Result<(), RenderError> {
         let checked = match self.format {
-            Format::Json if self.revalidates => json::validate(sink.body.as_deref().unwrap_or(&sink.out), |_| ())
-                .map(drop)
+            Format::Json if self.revalidates => json::validate_bare(sink.body.as_deref().unwrap_or(&sink.out))
                 .map_err(|fault| RenderError::new(format!("the result is not valid JSON: {fault}"))),
             Format::Url if self.sets_host => sink.check_host(&self.allow_hosts).and_then(|()| sink.check_segments()),
             Format::Url => sink.check_segments(),
@@ -189,7 +188,7 @@ impl Layout {
             return Ok(());
         }
         // Where `null` can stand, any value can.
-        self.revalidates = json::validate(Outline::of(nodes, Arms::All, "null").text.as_bytes(), |_| ()).is_err();
+        self.revalidates = json::validate_bare(Outline::of(nodes, Arms::All, "null").text.as_bytes()).is_err();
         let Some(fault) = Outline::fault(nodes) else { return Ok(()) };
         let help = "mend it, or set `content_type = \"text/plain\"` if it is not meant to be JSON";
         Err(CompileError {

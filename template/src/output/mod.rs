@@ -65,7 +65,7 @@ impl Sink {
         let kind = if matches!(datum, Datum::Encoded(_)) { Kind::Object } else { datum.kind() };
         let escape = match format {
             _ if self.purpose == Purpose::Json => Escape::JsonValue,
-            Format::Json if !(datum.is_bytes() && is_bare_json(&datum.bytes()?)) => Escape::JsonValue,
+            Format::Json if !(datum.is_bytes() && json::validate_bare(&datum.bytes()?).is_ok()) => Escape::JsonValue,
             Format::Html if !datum.is_bytes() => return Escape::Html.write(datum, &mut self.out),
             Format::Xml if !datum.is_bytes() => return Escape::Xml.write(datum, &mut self.out),
             Format::Form if datum.kind() == Kind::Object => return form_encode(datum, &mut self.out),
@@ -86,9 +86,4 @@ impl Sink {
     pub fn into_vec(self) -> Vec<u8> {
         self.body.map_or(self.out, Vec::from)
     }
-}
-
-/// Whether bytes can be sent as JSON just as they are, which they cannot with a byte-order mark.
-fn is_bare_json(bytes: &[u8]) -> bool {
-    bytes.first().is_some_and(u8::is_ascii) && json::validate(bytes, |_| ()).is_ok()
 }

@@ -73,7 +73,7 @@ impl Outline {
     pub fn fault(nodes: &[Node]) -> Option<String> {
         // A digit also fits where a placeholder is part of a number.
         let text = Self::of(nodes, Arms::All, "1").text;
-        Some(match json::validate(text.as_bytes(), |_| ()).err()? {
+        Some(match json::validate_bare(text.as_bytes()).err()? {
             Fault::Unexpected { offset } => {
                 let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
                 format!("unexpected character on its line {line}")

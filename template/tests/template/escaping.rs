@@ -181,6 +181,13 @@ fn a_header_has_no_line_break_in_its_literal_text_either() {
 }
 
 #[test]
+fn a_json_result_cannot_start_with_a_byte_order_mark() {
+    let cases =
+        [("{# #}\u{feff}[]", "load: valid JSON"), ("{% if true %}\u{feff}{% endif %}[]", "fail: not valid JSON")];
+    check(&typed("application/json"), &scope(ORDER), &cases);
+}
+
+#[test]
 fn constants_are_never_source() {
     check_order(&[
         ("«{{ JSON.id }}{% x»{{ JSON.n }}", "{{ JSON.id }}{% x3"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pipe_api::config::Fields;
+use pipe_api::json_text::without_byte_order_mark;
 use pipe_api::{DeliveryId, Error, OutputTraits, Request, Written};
 use serde_json::value::RawValue;
 
@@ -78,8 +79,7 @@ impl Format {
             pipe_api::write_line(body, &request.body, request.is_json);
             return Ok(());
         }
-        let element: &[u8] = if request.body.is_empty() { b"null" } else { &request.body };
-        let element = element.strip_prefix("\u{feff}".as_bytes()).unwrap_or(element);
+        let element = if request.body.is_empty() { b"null" } else { without_byte_order_mark(&request.body) };
         if !request.is_json {
             serde_json::from_slice::<&RawValue>(element).map_err(|error| {
                 Error::permanent(format!("a `json_array` batch holds only JSON ({error}); use a template, or `lines`"))
