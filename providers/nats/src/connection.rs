@@ -14,6 +14,8 @@ use tokio::sync::Notify;
 
 /// The client gives a silent server up after three of these.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A client that is dropped while it reconnects ends only once it has got through.
+const ABANDONED_DELAY: Duration = Duration::from_secs(20);
 const ROUND_TRIP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The fields that every NATS block has.
@@ -52,14 +54,14 @@ impl Server {
     /// Each block has a connection of its own, so that one's backlog never delays another's replies.
     pub async fn connect(&self, context: &Context) -> Result<Connection, Error> {
         let lost = Arc::new(Notify::new());
-        // A client that is reconnecting never notices that it was dropped, so it must keep nothing alive.
+        // The client may outlive its block, and must keep nothing alive.
         let (name, monitor) = (context.name.clone(), Arc::downgrade(&context.monitor));
         let (on_loss, in_use) = (Arc::downgrade(&lost), Arc::downgrade(&lost));
         let mut options = ConnectOptions::new()
             .name(format!("pipe {name}"))
             .ping_interval(PING_INTERVAL)
             .reconnect_delay_callback(move |attempts| match in_use.strong_count() {
-                0 => Duration::MAX,
+                0 => ABANDONED_DELAY,
                 _ => Duration::from_millis(100 * (attempts.clamp(1, 11) as u64 - 1)),
             })
             .event_callback(move |event| {
