@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use crate::contenders::{Contender, Job, Running};
 use crate::lab::Lab;
+use crate::load::Load;
 use crate::messages::Messages;
 use crate::places::{self, Address, Kind, Manner, Place, Service};
 use crate::report::{Entry, Figures, RowResult};
@@ -20,6 +21,8 @@ use crate::{load, verify};
 
 /// A program that makes no progress for this long has failed.
 const PATIENCE: Duration = Duration::from_secs(45);
+/// How long the last requests of a warm-up get to arrive.
+const STRAGGLERS: Duration = Duration::from_millis(200);
 
 pub async fn row(lab: &mut Lab<'_>, row: &Row, contenders: &[Contender]) -> Result<RowResult> {
     lab.keep_only(&[row.from.name(), row.to.name()]);
@@ -105,14 +108,19 @@ impl Trial<'_> {
         figures
     }
 
-    /// HTTP load for the duration. CPU time counts from when the port is open.
+    /// HTTP load for the duration, after a second of it in which connections are made.
     async fn push(&self, program: &mut Running, port: u16, destination: &mut dyn Place) -> Result<Figures> {
         until_listening(program, port).await?;
-        let before = program.cpu_time();
-        let load = load::post(self.row, self.messages, port, 0, self.seconds).await?;
         // Requests that were cut off at the end leave gaps among the last few numbers.
-        let surely_sent = load.accepted.saturating_sub(self.row.connections);
-        let arrived = self.arrivals(program, destination, self.passing.among(surely_sent).max(1)).await?.count;
+        let surely_passed = |load: &Load| self.passing.among(load.accepted.saturating_sub(self.row.connections)).max(1);
+        let warm_up = load::post(self.row, self.messages, port, 0, 1).await?;
+        self.arrivals(program, destination, surely_passed(&warm_up)).await?;
+        sleep(STRAGGLERS).await;
+        let (earlier, before) = (destination.count().await?, program.cpu_time());
+
+        let first = (warm_up.accepted + 2 * self.row.connections).next_multiple_of(self.messages.shapes.len() as u64);
+        let load = load::post(self.row, self.messages, port, first, self.seconds).await?;
+        let arrived = self.arrivals(program, destination, earlier + surely_passed(&load)).await?.count - earlier;
         self.figures(program, destination, before, arrived).await.map(|figures| Figures {
             rate: Some(arrived as f64 / load.elapsed.as_secs_f64()),
             p99_ms: Some(load.p99.as_secs_f64() * 1e3),
