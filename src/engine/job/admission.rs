@@ -40,7 +40,7 @@ impl Baton {
     }
 }
 
-/// Takes jobs of one pipe to their end.
+/// Sets jobs of one pipe on their way.
 pub async fn admit(jobs: Vec<Box<Job>>, mut baton: Option<Baton>) {
     let Some(first) = jobs.first() else { return };
     let (pipe, ticket) = (first.pipe.clone(), first.ticket());
@@ -49,7 +49,9 @@ pub async fn admit(jobs: Vec<Box<Job>>, mut baton: Option<Baton>) {
         Baton::wait(&mut baton).await;
         let work = enqueue(&pipe, jobs);
         drop(baton);
-        return work.await;
+        // The next chunk has just been woken on this thread, and no other may take it until a task follows it.
+        tokio::spawn(work);
+        return;
     }
     let (permits, most) = (ticket.intake.elements.clone(), ticket.intake.plan.window.count.min(CHUNK));
     // A message that has its source's order key waits whole, so that one which is stuck holds no permits.
