@@ -80,10 +80,6 @@ impl Process {
         self.child.stdin.take().expect("standard input is open")
     }
 
-    pub fn close_stdin(&mut self) {
-        self.child.stdin = None;
-    }
-
     pub fn stdout_bytes(&self) -> Vec<u8> {
         fs::read(&self.stdout).expect("the output is readable")
     }

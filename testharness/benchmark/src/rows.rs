@@ -22,7 +22,10 @@ pub enum Scenario {
 #[derive(Clone, Copy)]
 pub enum Order {
     OfSource,
+    /// By one of 1,000 keys.
     ByKey,
+    /// Each message is a key of its own.
+    ById,
     Off,
 }
 
@@ -84,6 +87,9 @@ fn routes() -> Vec<Row> {
         Row { work: &work::FILTER, ..compared(Stdio, Stdio) },
         route(File, File),
         route(Http, File),
+        route(File, Kafka),
+        Row { backlog: Some(50_000), ..route(File, JetStream) },
+        Row { order: Order::Off, ..route(File, JetStream) },
         compared(Http, JetStream),
         compared(JetStream, JetStream),
         route(JetStream, Http),
@@ -126,6 +132,8 @@ fn scaling() -> Vec<Row> {
     let split = Row { size: 200, work: &work::SPLIT, ..LINES };
     vec![
         Row { order: Order::ByKey, ..HTTP },
+        Row { order: Order::ByKey, ..LINES },
+        Row { order: Order::ById, ..LINES },
         Row { pipes: 50, ..HTTP },
         Row { pipes: 500, ..HTTP },
         Row { cores: 2, ..HTTP },
@@ -140,6 +148,8 @@ fn scaling() -> Vec<Row> {
 
 fn limits() -> Vec<Row> {
     vec![
+        Row { connections: 1, ..route(Http, JetStream) },
+        Row { connections: 1, ..route(Http, Kafka) },
         Row { spool: true, connections: 1, ..HTTP },
         Row { spool: true, ..HTTP },
         Row { spool: true, scenario: Scenario::Drain, backlog: Some(1_000_000), ..HTTP },
@@ -160,6 +170,7 @@ impl Row {
             match self.order {
                 Order::OfSource => None,
                 Order::ByKey => Some("ordered".into()),
+                Order::ById => Some("ordered-by-id".into()),
                 Order::Off => Some("unordered".into()),
             },
             count(self.pipes, "pipes"),
@@ -181,8 +192,8 @@ impl Row {
         const BYTES_A_SECOND: u64 = 64 << 20;
         let a_second = match self.from {
             _ if self.scenario == Scenario::SlowService => 15_000,
-            Sqs => 250,
-            Kinesis | PubSub => 2_500,
+            Sqs | PubSub => 250,
+            Kinesis => 2_500,
             _ => BYTES_A_SECOND / self.size as u64,
         };
         self.backlog.unwrap_or(a_second * seconds)

@@ -25,6 +25,7 @@ fn pipe(job: &Job, index: usize) -> String {
     let order = match job.row.order {
         Order::OfSource => "",
         Order::ByKey => r#"order_by = "{{ JSON.customer.id }}""#,
+        Order::ById => r#"order_by = "{{ JSON.id }}""#,
         Order::Off => "order_by = false",
     };
     let (stages, action) = (job.row.work.stages, job.row.work.action);
