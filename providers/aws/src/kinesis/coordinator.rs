@@ -63,10 +63,9 @@ impl Coordinator {
         if lineage.lacks_children(has_ended) {
             self.shared.lineage_is_old.notify_one();
         }
-        // A replica with a newer list has seen it expire. Its children were claimed only once it was done.
-        let was_removed = |shard: &str| {
-            !leases.contains_key(shard) && lineage.children(shard).any(|child| leases.contains_key(child))
-        };
+        // A child is claimed only once its parents are done, so a parent without a lease was removed on expiry.
+        let finished_parents = lineage.parents_of(|child| leases.contains_key(child));
+        let was_removed = |shard: &str| !leases.contains_key(shard) && finished_parents.contains(shard);
         let readable =
             lineage.readable(|shard| has_ended(shard) || was_removed(shard) || self.is_gone(shard, &lineage, &leases));
         let share = self.peers.share_of(&self.shared.replica, readable.len());

@@ -1,6 +1,6 @@
 //! A stream's shards, and which were split or merged from which.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pipe_api::Error;
 
@@ -33,8 +33,8 @@ impl Lineage {
         self.0.iter().filter(is_readable).map(|(id, _)| id.as_str()).collect()
     }
 
-    pub fn children<'a>(&'a self, shard: &'a str) -> impl Iterator<Item = &'a String> {
-        self.0.iter().filter(move |(_, parents)| parents.iter().any(|parent| parent == shard)).map(|(id, _)| id)
+    pub fn parents_of(&self, is_chosen: impl Fn(&str) -> bool) -> BTreeSet<&str> {
+        self.0.iter().filter(|(id, _)| is_chosen(id)).flat_map(|(_, parents)| parents).map(String::as_str).collect()
     }
 
     /// Ids grow, so an unlisted one is either gone or newer than this list.
@@ -44,8 +44,8 @@ impl Lineage {
 
     /// Whether this list is known to be old: a shard that has ended always has children.
     pub fn lacks_children(&self, has_ended: impl Fn(&str) -> bool) -> bool {
-        let parents = std::collections::BTreeSet::from_iter(self.0.values().flatten());
-        self.0.keys().any(|shard| has_ended(shard) && !parents.contains(shard))
+        let parents = self.parents_of(|_| true);
+        self.0.keys().any(|shard| has_ended(shard) && !parents.contains(shard.as_str()))
     }
 }
 
