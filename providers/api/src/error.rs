@@ -3,10 +3,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+/// Whose fault a failure is. All but `Permanent` may pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// Trying again may work: a lost connection, a timeout, throttling, a full disk.
+    /// It may be the message's fault or the destination's: a timeout, a 5xx, refused credentials.
     Transient,
+    /// It is certainly not about the message: no connection, no leader, a full disk.
+    Outage,
+    /// The destination takes messages, but not this fast.
+    Throttled,
+    /// The host, topic or stream does not exist. That is the message's fault if the message chose it.
+    Missing,
+    /// The request was not tried, because another in its batch failed.
+    Unsent,
     /// The same request would fail again.
     Permanent,
 }
@@ -15,7 +24,8 @@ impl ErrorKind {
     /// Of a failure with this HTTP status. Credentials can be mended, so 401 and 403 may pass.
     pub fn of_status(status: u16) -> Self {
         match status {
-            401 | 403 | 408 | 425 | 429 | 500..600 => Self::Transient,
+            429 => Self::Throttled,
+            401 | 403 | 408 | 425 | 500..600 => Self::Transient,
             _ => Self::Permanent,
         }
     }
@@ -32,15 +42,29 @@ struct Details {
     retry_after: Option<Duration>,
     reply: Option<(u16, Bytes)>,
     is_fatal: bool,
+    is_shared: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Box::new(Details { kind, message: message.to_string(), retry_after: None, reply: None, is_fatal: false }))
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, retry_after: None, reply: None, is_fatal: false, is_shared: false }))
     }
 
     pub fn transient(message: impl Display) -> Self {
         Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn outage(message: impl Display) -> Self {
+        Self::new(ErrorKind::Outage, message)
+    }
+
+    pub fn throttled(message: impl Display) -> Self {
+        Self::new(ErrorKind::Throttled, message)
+    }
+
+    pub fn unsent() -> Self {
+        Self::new(ErrorKind::Unsent, "it was not sent, because another message in its batch failed")
     }
 
     pub fn permanent(message: impl Display) -> Self {
@@ -76,8 +100,24 @@ impl Error {
         self
     }
 
+    /// Marks the verdict on a whole call, which any one of its requests may have caused. The engine
+    /// halves a batch that is refused in this way until the guilty request is alone.
+    pub fn shared(mut self) -> Self {
+        self.0.is_shared = true;
+        self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether trying again may work.
     pub fn is_transient(&self) -> bool {
-        self.0.kind == ErrorKind::Transient
+        self.0.kind != ErrorKind::Permanent
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared
     }
 
     pub fn is_fatal(&self) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::config::Fields;
-use crate::{Context, Error, Lane, Listener, Message, Receipt, Refusal, Response, Room};
+use crate::{Context, Error, Lane, Listener, Message, Progress, Receipt, Refusal, Response, Room};
 
 /// Declares `start`, and gives whether it is `latest`.
 pub fn declare_start(fields: &mut Fields<'_>, help: &'static str) -> bool {
@@ -32,6 +32,8 @@ pub struct InputTraits {
     pub max_in_flight: usize,
     /// Its messages have lanes, and it honours [`Input::pause`].
     pub has_lanes: bool,
+    /// All the messages of a lane have one order key, whose number is the lane's.
+    pub lanes_are_keys: bool,
     /// Its senders can be answered by `respond`.
     pub answers: bool,
     /// Its headers are HTTP's, which travel on only when an output asks for them.
@@ -40,7 +42,7 @@ pub struct InputTraits {
 
 impl InputTraits {
     pub fn new(unhandled: Unhandled) -> Self {
-        Self { unhandled, max_in_flight: 4096, has_lanes: false, answers: false, http: false }
+        Self { unhandled, max_in_flight: 4096, has_lanes: false, lanes_are_keys: false, answers: false, http: false }
     }
 }
 
@@ -49,7 +51,7 @@ impl InputTraits {
 pub enum Unhandled {
     /// The waiting caller is told.
     Answer,
-    /// It goes back to the broker after a delay; an ordered message is held instead.
+    /// It goes back to the broker after a delay; an ordered one only if the queue has a dead-letter policy.
     HandBack,
     /// It is held and retried, and its position is never committed.
     Hold,
@@ -89,6 +91,14 @@ pub trait Input: Send + Sync {
     /// Every message read is settled once; calls never overlap. After a transient error the engine
     /// passes the same settlements again.
     async fn settle(&self, settlements: &[Settlement]) -> Result<(), Error>;
+
+    /// Stores with the position which pipes have yet to finish these unsettled messages.
+    fn record(&self, _progress: &[(Receipt, Progress)]) {}
+
+    /// Fetches unsettled messages again by their [`crate::Origin::bookmark`]s, in the order asked.
+    async fn reread(&self, _bookmarks: &[Receipt]) -> Result<Vec<Message>, Error> {
+        Err(Error::permanent("this input cannot read a message again"))
+    }
 
     /// How long the broker waits for a settlement before it delivers the message again.
     fn lease(&self) -> Option<Duration> {

@@ -28,12 +28,12 @@ pub use headers::Headers;
 pub use input::{Input, InputSpec, InputTraits, Settlement, Source, Unhandled, Verdict, declare_start};
 pub use line::write_line;
 pub use listener::{Answer, Inbox, Listener, Refusal, Response};
-pub use message::{Lane, Message, Meta, OrderKey, Origin, Receipt};
+pub use message::{Lane, Message, Meta, OrderKey, Origin, Receipt, Redrive};
 pub use output::{DeliveryId, Output, OutputSpec, OutputTraits, Reply, Request, Written};
 pub use registry::{Configure, Registry};
 pub use state_file::StateFile;
 pub use store::{Claim, ClaimResult, Store, StoreSpec};
-pub use watermark::Watermark;
+pub use watermark::{Progress, Watermark};
 pub use window::{Reservation, Room, Window};
 
 /// The longest line or reply that is read.

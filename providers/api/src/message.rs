@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use crate::Headers;
+use crate::{Headers, Progress};
 
 /// An input's own facts about a message, which templates read as `Meta`.
 pub type Meta = serde_json::Map<String, serde_json::Value>;
@@ -47,7 +47,18 @@ impl Message {
     }
 }
 
+/// A queue's limit on deliveries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Redrive {
+    /// A message that goes back after this many deliveries may not come again.
+    pub max_deliveries: u32,
+    /// The queue then moves it to a dead-letter queue.
+    pub dead_letters: bool,
+}
+
 /// Where a message came from. Nothing here is computed unless somebody asks.
+///
+/// It stays in memory while its message waits on disk, so it is small and holds no part of the body.
 pub trait Origin: Any + Send + Sync {
     /// The same on every redelivery where the source allows, and never shared by two messages.
     fn id(&self) -> String;
@@ -65,6 +76,21 @@ pub trait Origin: Any + Send + Sync {
     /// How often the broker has delivered it, this time included.
     fn deliveries(&self) -> u32 {
         1
+    }
+
+    /// What its queue is known to do with a message that keeps coming back.
+    fn redrive(&self) -> Option<Redrive> {
+        None
+    }
+
+    /// What an earlier reader stored about it with [`crate::Input::record`].
+    fn progress(&self) -> Option<Progress> {
+        None
+    }
+
+    /// A small receipt in place of this one, if [`crate::Input::reread`] can fetch the message by it.
+    fn bookmark(&self) -> Option<Receipt> {
+        None
     }
 
     fn lane(&self) -> Option<Lane> {

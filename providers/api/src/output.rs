@@ -20,7 +20,8 @@ pub trait OutputSpec: Send + Sync {
 
 #[async_trait]
 pub trait Output: Send + Sync {
-    /// Returns one result for each request, in order. `Ok` means that the destination has it.
+    /// Returns one result for each request, in order. `Ok` means that the destination has it, and a
+    /// result that is left off the end means [`Error::unsent`].
     ///
     /// Up to `concurrency` calls overlap, and one is dropped when its `timeout` passes.
     async fn write(&self, batch: &[Arc<Request>]) -> Vec<Written>;
@@ -42,8 +43,9 @@ pub struct OutputTraits {
     pub linger: Duration,
     /// A batch is one request, so it holds only messages with equal fields and headers.
     pub joins: bool,
-    /// Within a `write`, requests with one order key land in order, and none of them lands after
-    /// that key's first failure. Other outputs never get a key's next request before its last is done.
+    /// Within a `write`, requests with one order key land in order, and none lands after an earlier
+    /// one that failed. It is enough to start nothing more after any failure, and to answer
+    /// [`Error::unsent`] for the rest. Other outputs never get a key's next request before its last is done.
     pub keeps_order: bool,
     /// The default of `concurrency`.
     pub concurrency: usize,

@@ -1,5 +1,16 @@
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
+/// How far an input's pipes have got with a message that some of them have finished.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Progress {
+    /// A hash of the input's pipes. The record counts only while they are unchanged.
+    pub pipes: u64,
+    /// The pipes that have yet to finish it, by their index, rising.
+    pub unfinished: SmallVec<[u32; 2]>,
+}
+
 /// Turns out-of-order completion in one partition, shard or file into a safe commit point.
 ///
 /// Only unfinished positions take memory, and positions may have gaps. Make a new one for each

@@ -57,7 +57,7 @@ impl FileInputSpec {
 #[async_trait]
 impl InputSpec for FileInputSpec {
     fn traits(&self) -> InputTraits {
-        InputTraits { has_lanes: true, ..InputTraits::new(Unhandled::Hold) }
+        InputTraits { has_lanes: true, lanes_are_keys: true, ..InputTraits::new(Unhandled::Hold) }
     }
 
     async fn open(&self, context: &Context) -> Result<Source, Error> {
