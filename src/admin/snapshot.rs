@@ -106,7 +106,9 @@ impl Snapshot {
 
 pub fn readiness(status: &Status, denied: Option<Denied>) -> Readiness {
     let mut readiness = status.readiness();
-    withhold(denied, readiness.down.iter_mut().flat_map(|connection| &mut connection.error));
+    for trouble in readiness.down.iter_mut().chain(&mut readiness.throttled) {
+        withhold(denied, trouble.destination.iter_mut().chain([&mut trouble.error]));
+    }
     withhold(denied, readiness.held.iter_mut().map(|held| &mut held.error));
     readiness
 }

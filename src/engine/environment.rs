@@ -10,12 +10,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pipe_api::{Context, Error, Host, Room};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::link::Link;
+use super::connection::Connection;
 use crate::telemetry::Telemetry;
 use crate::telemetry::logs::UNTHROTTLED;
+
+/// All held messages together are retried this often, so that they cost a destination under five calls a second.
+const HELD_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -37,6 +41,7 @@ pub struct Environment {
     /// The run cannot go on.
     pub fatal: CancellationToken,
     pub has_failed: AtomicBool,
+    next_held_turn: Mutex<Instant>,
 }
 
 impl Environment {
@@ -56,24 +61,33 @@ impl Environment {
             closing: CancellationToken::new(),
             fatal: CancellationToken::new(),
             has_failed: AtomicBool::new(false),
+            next_held_turn: Mutex::new(Instant::now()),
         })
     }
 
-    pub fn context(&self, link: &Arc<Link>) -> Context {
+    pub fn context(&self, connection: &Arc<Connection>) -> Context {
         Context {
-            name: link.name.clone(),
+            name: connection.name.clone(),
             window: Room::default(),
             ordered: false,
             timeout: Duration::from_secs(30),
             host: self.host.clone(),
-            monitor: link.clone(),
+            monitor: connection.clone(),
         }
     }
 
+    /// Books a time at which an input may retry one held message.
+    pub fn next_held_turn(&self, now: Instant) -> Instant {
+        let mut next = self.next_held_turn.lock();
+        let turn = now.max(*next);
+        *next = turn + HELD_INTERVAL;
+        turn
+    }
+
     /// Ends the run with a failure.
-    pub fn abort(&self, link: &Link, error: &Error) {
+    pub fn abort(&self, connection: &Connection, error: &Error) {
         if !self.fatal.is_cancelled() {
-            tracing::error!(target: UNTHROTTLED, "{link}: {error}");
+            tracing::error!(target: UNTHROTTLED, "{connection}: {error}");
         }
         self.has_failed.store(true, Relaxed);
         self.fatal.cancel();
@@ -86,6 +100,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// For unnamed files, which need no lock.
+    pub fn scratch_dir(&self) -> Option<PathBuf> {
+        self.settings.data_dir.clone()
+    }
+
     /// The inputs other than `known` whose spools hold messages.
     pub fn unread_spools(&self, known: &[&str]) -> Result<Vec<String>, Error> {
         let Some(folder) = self.settings.data_dir.as_deref().filter(|folder| folder.is_dir()) else {

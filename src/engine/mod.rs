@@ -1,14 +1,12 @@
-//! Runs a plan: `input` reads messages and settles them, `job` takes one through one pipe, and
-//! `output` sends what it made. The engine names no provider.
+//! Runs a plan: `input` owns the messages from reading to settling, `job` takes one through one
+//! pipe, and `output` sends what it made. Each knows only those after it, and none names a provider.
 
+mod connection;
 mod dedupe;
 mod environment;
 mod input;
 mod job;
-mod link;
-mod order;
 mod output;
-mod pipe;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,24 +21,25 @@ use tokio::time::timeout;
 use self::dedupe::{Claims, StoreName};
 use self::environment::Environment;
 pub use self::environment::Settings;
-use self::input::{Route, RunningInput};
-use self::output::Outlet;
-use self::pipe::Pipe;
-use crate::plan::{InputPlan, PipePlan, Plan};
+use self::input::{Outputs, RunningInput};
+use self::job::Pipes;
+use self::output::Output;
+use crate::plan::{InputPlan, Plan};
 use crate::telemetry::Telemetry;
 
 /// How long outputs get to close once every input has.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// By their inputs, each with its `max_bytes`.
+type Spools = HashMap<String, (Arc<Spool>, u64)>;
+
 pub struct Engine {
     environment: Arc<Environment>,
-    /// How many plans have been applied.
-    generation: u64,
+    has_started: bool,
     inputs: HashMap<String, RunningInput>,
-    outlets: HashMap<String, Arc<Outlet>>,
+    outputs: Outputs,
     stores: HashMap<StoreName, Arc<Claims>>,
-    spools: HashMap<String, Arc<Spool>>,
-    pipes: HashMap<String, Arc<Pipe>>,
+    spools: Spools,
 }
 
 /// Why a plan was not applied. What was running runs on.
@@ -54,12 +53,11 @@ impl Engine {
     pub fn new(settings: Settings, telemetry: Arc<Telemetry>) -> Self {
         Self {
             environment: Environment::new(settings, telemetry),
-            generation: 0,
+            has_started: false,
             inputs: HashMap::new(),
-            outlets: HashMap::new(),
+            outputs: Outputs::default(),
             stores: HashMap::new(),
             spools: HashMap::new(),
-            pipes: HashMap::new(),
         }
     }
 
@@ -71,29 +69,17 @@ impl Engine {
             ));
         }
         // All that can fail comes first.
-        self.refuse_unread_spools(&plan)?;
-        let spools = self.open_spools(&plan).await.map_err(Refused::Environment)?;
-        let stores = dedupe::open_stores(&plan, &self.stores, &self.environment).await.map_err(Refused::Environment)?;
+        let opened = self.open_storage(&plan).await;
+        let (spools, stores) = opened.inspect_err(|_| limit(&self.spools))?;
         (self.spools, self.stores) = (spools, stores);
+        limit(&self.spools);
 
-        let at_start = self.generation == 0;
-        self.generation += 1;
-        let mut old_outlets = self.open_outlets(&plan, at_start);
-        let successors = self.successors(&plan);
-        let old_pipes = self.compile_pipes(&plan, &successors);
+        let at_start = !std::mem::replace(&mut self.has_started, true);
+        self.outputs = self.open_outputs(&plan, at_start);
         let old_inputs = self.start_inputs(&plan, at_start);
         // A new listener takes over a socket before the old one lets go of it.
         join_all(self.inputs.values().map(RunningInput::tried_to_listen)).await;
         drop(old_inputs);
-        for (name, pipe) in old_pipes {
-            let successor = successors.get(&name).map(|successor| self.pipes[successor].clone());
-            // A pipe that has gone finishes its messages on the outputs that it had.
-            for target in pipe.plan.targets.iter().filter(|_| successor.is_none()) {
-                old_outlets.remove(&target.output);
-            }
-            pipe.retire(successor);
-        }
-        old_outlets.values().for_each(|outlet| outlet.retire());
         *self.environment.telemetry.status.plan.lock() = Some(Arc::new(plan));
         Ok(())
     }
@@ -118,15 +104,26 @@ impl Engine {
         !environment.has_failed.load(Relaxed)
     }
 
-    fn refuse_unread_spools(&self, plan: &Plan) -> Result<(), Refused> {
+    async fn open_storage(&self, plan: &Plan) -> Result<(Spools, HashMap<StoreName, Arc<Claims>>), Refused> {
+        self.refuse_unread_spools(plan).await?;
+        let spools = self.open_spools(plan).await.map_err(Refused::Environment)?;
+        let stores = dedupe::open_stores(plan, &self.stores, &self.environment).await.map_err(Refused::Environment)?;
+        Ok((spools, stores))
+    }
+
+    /// The spools that the plan leaves out take nothing more, since an upload may still be under way.
+    async fn refuse_unread_spools(&self, plan: &Plan) -> Result<(), Refused> {
         let spooled = plan.inputs.iter().filter(|input| input.spool.is_some());
-        let mut known: Vec<&str> = spooled.map(|input| input.name.as_str()).collect();
-        let is_left =
-            |(name, spool): &(&String, &Arc<Spool>)| !known.contains(&name.as_str()) && spool.size().count > 0;
-        let mut unread: Vec<String> = self.spools.iter().filter(is_left).map(|(name, _)| name.clone()).collect();
-        if self.generation == 0 {
-            known.sort_unstable();
-            unread = self.environment.host.unread_spools(&known).map_err(Refused::Environment)?;
+        let known: Vec<&str> = spooled.map(|input| input.name.as_str()).collect();
+        let mut unread = match self.has_started {
+            true => Vec::new(),
+            false => self.environment.host.unread_spools(&known).map_err(Refused::Environment)?,
+        };
+        for (name, (spool, _)) in self.spools.iter().filter(|(name, _)| !known.contains(&name.as_str())) {
+            if spool.size().count > 0 {
+                //SEAL
+                unread.push(name.clone());
+            }
         }
         match unread.first() {
             None => Ok(()),
@@ -137,90 +134,57 @@ impl Engine {
         }
     }
 
-    async fn open_spools(&self, plan: &Plan) -> Result<HashMap<String, Arc<Spool>>, pipe_api::Error> {
+    async fn open_spools(&self, plan: &Plan) -> Result<Spools, pipe_api::Error> {
         let mut spools = HashMap::new();
         for (input, max_bytes) in plan.inputs.iter().filter_map(|input| Some((input, input.spool?))) {
             let spool = match self.spools.get(&input.name) {
-                Some(spool) => spool.clone(),
+                Some((spool, _)) => spool.clone(),
                 None => Spool::open(&input::context(input, &self.environment).0, max_bytes).await?,
             };
-            spools.insert(input.name.clone(), spool);
+            spools.insert(input.name.clone(), (spool, max_bytes));
         }
         Ok(spools)
     }
 
-    /// Returns the outlets that are no longer used.
-    fn open_outlets(&mut self, plan: &Plan, at_start: bool) -> HashMap<String, Arc<Outlet>> {
-        let mut old = std::mem::take(&mut self.outlets);
-        for output in &plan.outputs {
-            let is_unchanged =
-                old.get(&output.name).is_some_and(|outlet| outlet.plan.fingerprint == output.fingerprint);
-            let kept = is_unchanged.then(|| old.remove(&output.name)).flatten();
-            let outlet = kept.unwrap_or_else(|| Outlet::open(output.clone(), &self.environment, at_start));
-            self.outlets.insert(output.name.clone(), outlet);
-        }
-        old
-    }
-
-    /// For each running pipe, the pipe of `plan` under which its messages go on: that of the same
-    /// name or, as after a rename or a merge, the one pipe that is new to all its inputs.
-    fn successors(&self, plan: &Plan) -> HashMap<String, String> {
-        let successor = |old: &PipePlan| {
-            let takes_over = |new: &&Arc<PipePlan>| {
-                let read_before = self.pipes.get(&new.name).map_or(&[][..], |pipe| &pipe.plan.inputs);
-                old.inputs.iter().all(|input| new.inputs.contains(input) && !read_before.contains(input))
-            };
-            plan.pipes.iter().find(|new| new.name == old.name).or_else(|| {
-                let mut heirs = plan.pipes.iter().filter(takes_over);
-                heirs.next().filter(|_| heirs.next().is_none())
-            })
+    fn open_outputs(&self, plan: &Plan, at_start: bool) -> Outputs {
+        let open: HashMap<_, _> =
+            self.outputs.iter().map(|open| ((&open.plan.name, open.plan.fingerprint), open)).collect();
+        let keep_or_open = |wanted: &Arc<crate::plan::OutputPlan>| match open.get(&(&wanted.name, wanted.fingerprint)) {
+            Some(unchanged) => Arc::clone(unchanged),
+            None => Output::open(wanted.clone(), &self.environment, at_start),
         };
-        self.pipes.iter().filter_map(|(name, old)| Some((name.clone(), successor(&old.plan)?.name.clone()))).collect()
-    }
-
-    /// Returns the pipes of the last plan.
-    fn compile_pipes(&mut self, plan: &Plan, successors: &HashMap<String, String>) -> HashMap<String, Arc<Pipe>> {
-        let compile = |plan: &Arc<PipePlan>| {
-            let renamed = || successors.iter().find(|(_, new)| **new == plan.name).map(|(old, _)| &self.pipes[old]);
-            let previous = self.pipes.get(&plan.name).or_else(renamed).map(Arc::as_ref);
-            let pipe = Pipe::new(
-                plan.clone(),
-                previous,
-                self.generation,
-                &self.outlets,
-                &self.stores,
-                &self.environment.telemetry,
-            );
-            (plan.name.clone(), Arc::new(pipe))
-        };
-        let pipes = plan.pipes.iter().map(compile).collect();
-        std::mem::replace(&mut self.pipes, pipes)
+        plan.outputs.iter().map(keep_or_open).collect()
     }
 
     /// Returns the inputs that the plan no longer has, which stop when dropped.
     fn start_inputs(&mut self, plan: &Plan, at_start: bool) -> HashMap<String, RunningInput> {
+        let pipes = Pipes::new(plan, &self.stores, &self.environment.telemetry);
         let mut old = std::mem::take(&mut self.inputs);
         for input in &plan.inputs {
-            let readers = plan.pipes.iter().filter(|pipe| pipe.inputs.contains(&input.name));
-            let route = Route {
-                generation: self.generation,
-                pipes: readers.map(|pipe| self.pipes[&pipe.name].clone()).collect(),
-            };
-            let previous = old.remove(&input.name);
-            if let Some(previous) = &previous {
-                previous.reroute(route.clone());
-            }
+            let previous = old.remove(&input.name).inspect(|previous| previous.reroute(&pipes, &self.outputs));
             let running = match previous {
                 Some(previous) if can_keep(previous.plan(), input) => previous,
                 previous => {
-                    let spool = self.spools.get(&input.name).cloned();
-                    RunningInput::start(input.clone(), route, spool, previous, &self.environment, at_start)
+                    let spool = self.spools.get(&input.name).map(|(spool, _)| spool.clone());
+                    RunningInput::start(
+                        input.clone(),
+                        (&pipes, &self.outputs),
+                        spool,
+                        previous,
+                        &self.environment,
+                        at_start,
+                    )
                 }
             };
             self.inputs.insert(input.name.clone(), running);
         }
         old
     }
+}
+
+/// Sets each spool's `max_bytes`, which also opens one that was sealed.
+fn limit(spools: &Spools) {
+    spools.values().for_each(|(spool, max_bytes)| spool.set_max_bytes(*max_bytes));
 }
 
 fn can_keep(running: &InputPlan, wanted: &InputPlan) -> bool {

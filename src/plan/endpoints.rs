@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pipe_api::config::{ByteSize, Decode, Fields, Node, Place, Spanned, Text, Value};
+use pipe_api::config::{ByteSize, Fields, Place, Spanned, Text};
 use pipe_api::{Configure, InputSpec, InputTraits, OutputSpec, OutputTraits, Room, StoreSpec, Unhandled};
 use pipe_template::Template;
 
-use super::Attempts;
+use super::destinations::{Address, Isolate, RateLimit};
 use super::templates::Templates;
 
 #[derive(Clone)]
@@ -19,8 +19,11 @@ pub struct InputPlan {
     pub window: Room,
     /// The spool's `max_bytes`.
     pub spool: Option<u64>,
-    /// The default of `retry.attempts`.
-    pub attempts: Attempts,
+    /// What becomes of its failures. A spool holds them, though its provider answers callers.
+    pub unhandled: Unhandled,
+    /// Its messages are safe at their source, and so can wait out an outage.
+    pub can_wait: bool,
+    pub max_waiting_bytes: usize,
     /// A pipe on it has an `order_by` template.
     pub ordered: bool,
     pub fingerprint: u64,
@@ -47,13 +50,30 @@ impl InputPlan {
             ),
             false => None,
         };
-        let attempts = match traits.unhandled {
-            _ if spool.is_some() => Attempts::FOREVER,
-            Unhandled::HandBack | Unhandled::Hold => Attempts(8),
-            Unhandled::Answer | Unhandled::Report | Unhandled::Drop => Attempts(3),
+        let unhandled = if spool.is_some() { Unhandled::Hold } else { traits.unhandled };
+        let can_wait = matches!(unhandled, Unhandled::HandBack | Unhandled::Hold);
+        let help = "The most room that waiting and held messages take outside the window.";
+        let ByteSize(max_waiting_bytes) = match traits.unhandled == Unhandled::Hold || traits.http {
+            true => fields.positive("max_waiting_bytes", "1GiB", help),
+            false => ByteSize(1 << 30),
         };
+        if traits.http && spool.is_none() && fields.has("max_waiting_bytes") {
+            fields.invalid("max_waiting_bytes", "only spooled messages wait; add a `spool` block, or remove this");
+        }
         let (name, window) = (fields.name().to_owned(), Room { count, bytes });
-        Self { name, provider, spec, traits, window, spool, attempts, ordered: false, fingerprint: 0 }
+        Self {
+            name,
+            provider,
+            spec,
+            traits,
+            window,
+            spool,
+            unhandled,
+            can_wait,
+            max_waiting_bytes,
+            ordered: false,
+            fingerprint: 0,
+        }
     }
 }
 
@@ -66,6 +86,9 @@ pub struct OutputPlan {
     pub concurrency: usize,
     pub timeout: Option<Duration>,
     pub rate_limit: Option<RateLimit>,
+    /// The field by which a message chooses its destination.
+    pub address: Option<Address>,
+    pub isolate: Option<Arc<Isolate>>,
     /// The provider's fields that have placeholders, by name.
     pub fields: Arc<[(&'static str, Template)]>,
     pub key: Option<Arc<Template>>,
@@ -83,7 +106,9 @@ impl OutputPlan {
     ) -> Self {
         let spec = configure(fields);
         let traits = spec.traits();
-        let templated = std::mem::take(&mut fields.findings().templates).into_iter().filter_map(|field| {
+        let templated = std::mem::take(&mut fields.findings().templates);
+        let address = Address::among(&templated, traits.http);
+        let templated = templated.into_iter().filter_map(|field| {
             Some((
                 field.name,
                 templates.template(fields, &Spanned { value: field.text, span: field.span }, &field.place)?,
@@ -114,6 +139,8 @@ impl OutputPlan {
                 None => fields.optional("timeout", "How long one attempt may take; by default there is no limit."),
             },
             rate_limit: fields.optional("rate_limit", "The most messages in a period, such as \"100/s\"."),
+            address,
+            isolate: Isolate::decode(templates, fields).map(Arc::new),
             fields: templated,
             key: key.and_then(|key| templates.template(fields, &key, &Place::Value)).map(Arc::new),
             headers: templates.headers(fields, &headers).into(),
@@ -122,27 +149,6 @@ impl OutputPlan {
             traits,
             fingerprint: 0,
         }
-    }
-}
-
-/// The time between two messages.
-#[derive(Clone, Copy)]
-pub struct RateLimit(pub Duration);
-
-impl Decode for RateLimit {
-    fn type_name() -> String {
-        "rate".into()
-    }
-
-    fn decode(node: &Node, fields: &mut Fields<'_>) -> Result<Self, String> {
-        let text = String::decode(node, fields)?;
-        let rate = text.split_once('/').and_then(|(count, period)| {
-            let period = period.trim();
-            let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
-            let period = Node { value: Value::Text(Text::source(format!("{one}{period}"))), span: node.span };
-            Duration::decode(&period, fields).ok()?.checked_div(count.trim().parse().ok()?)
-        });
-        rate.map(Self).ok_or_else(|| "expected a count and a period, such as \"100/s\", \"30/m\" or \"5/10s\"".into())
     }
 }
 

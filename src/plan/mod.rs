@@ -2,10 +2,11 @@
 
 #[cfg(test)]
 mod describe;
+mod destinations;
 mod endpoints;
+mod identity;
 mod loader;
 mod pipe;
-
 mod retry;
 mod step;
 mod templates;
@@ -15,10 +16,11 @@ use std::sync::Arc;
 
 #[cfg(test)]
 pub use describe::field_table;
-pub use endpoints::{InputPlan, OutputPlan, RateLimit, StorePlan};
+pub use destinations::RateLimit;
+pub use endpoints::{InputPlan, OutputPlan, StorePlan};
 pub use loader::{Loaded, load};
 pub use pipe::{DedupePlan, OnStoreError, Order, PipePlan};
-pub use retry::{Attempts, Retry};
+pub use retry::{Attempts, Backoff, Retry};
 pub use step::{Enrich, Guard, Shape, Stage, Step, Target, Variant, parse_status};
 pub use test::{Body, Expect, ScriptedReply, Send, Subject, TestPlan};
 

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
-use pipe_api::config::{Diagnostic, Fields, Place, Spanned, Text};
+use pipe_api::config::{Diagnostic, Fields, Label, Place, Spanned, Text};
 use pipe_template::{Expr, Template};
 
+use super::identity;
 use super::loader::Known;
 use super::step::Steps;
 use super::templates::Templates;
@@ -26,6 +27,8 @@ pub struct PipePlan {
     pub on_fail: Vec<Step>,
     pub retry: Retry,
     pub targets: Vec<Target>,
+    /// A hash of the whole block, its name included.
+    pub fingerprint: u64,
 }
 
 pub enum Order {
@@ -74,10 +77,13 @@ impl PipePlan {
             DedupePlan::decode(name, expiration, splits, known, &templates, fields)
         });
         let retry = Retry::DEFAULT.refine(fields);
-        let mut steps = Steps { pipe: name, known, templates, retry, targets: Vec::new(), ids: Vec::new() };
+        let mut steps = Steps { known, templates, retry, targets: Vec::new() };
         let preparations = decode_preparations(&mut steps, fields);
-        let mut decode = |stage: Stage, help| fields.blocks(stage.name(), help, |fields| steps.decode(stage, fields));
-        let pipe = Self {
+        let mut decode = |stage: Stage, help| {
+            let label = if stage == Stage::Respond { Label::None } else { Label::Optional("NAME") };
+            fields.labelled_blocks(stage.name(), label, help, |fields| steps.decode(stage, fields))
+        };
+        let mut pipe = Self {
             actions: decode(Stage::Action, "Sends the message. All that apply run side by side."),
             on_success: decode(Stage::OnSuccess, "Runs after every action has succeeded."),
             respond: decode(Stage::Respond, "Answers the HTTP caller or NATS requester; the first that applies does."),
@@ -93,7 +99,9 @@ impl PipePlan {
             dedupe: dedupe.flatten(),
             preparations,
             retry,
+            fingerprint: fields.fingerprint(),
         };
+        identity::assign(&mut pipe, fields);
         pipe.check(&inputs, fields);
         pipe
     }
@@ -138,20 +146,15 @@ fn decode_preparations(steps: &mut Steps<'_>, fields: &mut Fields<'_>) -> Vec<St
     let mut decode = |stage, fields: &mut Fields<'_>| {
         let earlier =
             enrichments.iter().filter(|name| name.span.end <= fields.span().start).map(|name| name.value.clone());
-        let earlier: Vec<String> = earlier.collect();
-        if stage == Stage::Enrich && earlier.iter().any(|name| name == fields.name()) {
-            fields.report(Diagnostic::error(
-                fields.span(),
-                format!("this pipe already has an `enrich` named `{}`", fields.name()),
-            ));
-        }
-        steps.templates.site.enrichments = Some(earlier);
+        steps.templates.site.enrichments = Some(earlier.collect());
         steps.decode(stage, fields)
     };
     let mut preparations = fields
         .blocks("transform", "Reshapes the message for the steps after it.", |fields| decode(Stage::Transform, fields));
     let help = "Calls an output that replies; the reply is `Enrich.NAME`.";
-    preparations.extend(fields.labelled_blocks("enrich", Some("NAME"), help, |fields| decode(Stage::Enrich, fields)));
+    preparations.extend(
+        fields.labelled_blocks("enrich", Label::Required("NAME"), help, |fields| decode(Stage::Enrich, fields)),
+    );
     preparations.sort_by_key(|step| step.span);
     steps.templates.site.enrichments = Some(enrichments.into_iter().map(|name| name.value).collect());
     preparations

@@ -27,38 +27,56 @@ impl Decode for Attempts {
 pub struct Retry {
     /// `None` leaves it to the input.
     pub attempts: Option<Attempts>,
-    pub backoff: Duration,
-    pub max_backoff: Duration,
+    /// `for`.
+    pub longest_wait: Option<Duration>,
+    pub backoff: Backoff,
 }
 
 impl Retry {
-    pub const DEFAULT: Self =
-        Self { attempts: None, backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(30) };
-
-    /// How the engine reconnects to a provider.
-    pub const RECONNECT: Self = Self { max_backoff: Duration::from_secs(3), ..Self::DEFAULT };
+    pub const DEFAULT: Self = Self { attempts: None, longest_wait: None, backoff: Backoff::DEFAULT };
 
     /// Declares a `retry` block, whose fields replace those of `self`.
     pub(super) fn refine(self, fields: &mut Fields<'_>) -> Self {
         let decode = |fields: &mut Fields<'_>| {
-            let attempts =
-                fields.optional("attempts", "The most attempts, the first included; the default depends on the input.");
-            let backoff =
-                fields.positive("backoff", format!("{:?}", self.backoff), "The first wait, doubled for each attempt.");
-            let max_backoff =
-                fields.positive("max_backoff", format!("{:?}", self.max_backoff.max(backoff)), "The longest wait.");
-            Self { attempts: attempts.or(self.attempts), backoff, max_backoff }
+            let attempts = fields.optional("attempts", "Gives up after so many turns, even in an outage.");
+            let help = "The longest that a message waits: 6h with an `on_fail`, and else there is no limit.";
+            let longest_wait = fields.optional::<Duration>("for", help);
+            if longest_wait.is_some_and(|wait| wait.is_zero()) {
+                fields.invalid("for", "`for` must be more than zero; `attempts = 1` turns retries off");
+            }
+            let Backoff { first, max } = self.backoff;
+            let first = fields.positive("backoff", format!("{first:?}"), "The first wait, doubled for each attempt.");
+            let max = fields.positive("max_backoff", format!("{:?}", max.max(first)), "The longest wait.");
+            Self {
+                attempts: attempts.or(self.attempts),
+                longest_wait: longest_wait.or(self.longest_wait),
+                backoff: Backoff { first, max },
+            }
         };
         fields.block("retry", "How transient errors are retried.", decode).unwrap_or(self)
     }
+}
 
-    /// The wait after `failures` failures in a row, before jitter.
+/// Waits that double, from `first` up to `max`.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub first: Duration,
+    pub max: Duration,
+}
+
+impl Backoff {
+    const DEFAULT: Self = Self { first: Duration::from_millis(100), max: Duration::from_secs(30) };
+
+    /// How the engine reconnects to a provider.
+    pub const RECONNECT: Self = Self { max: Duration::from_secs(3), ..Self::DEFAULT };
+
+    /// The wait after `failures` failures in a row.
     pub fn wait(&self, failures: u32) -> Duration {
-        self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max_backoff)
+        self.first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max)
     }
 
     /// [`Self::wait`], give or take a fifth, so that messages that failed together spread out.
-    pub fn jittered_wait(&self, failures: u32) -> Duration {
+    pub fn jittered(&self, failures: u32) -> Duration {
         self.wait(failures).mul_f64(0.8 + 0.4 * fastrand::f64())
     }
 }

@@ -11,7 +11,7 @@ use super::loader::Known;
 use super::templates::{Templates, Written, pointer};
 use crate::config::value_template;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
     Transform,
     Enrich,
@@ -46,6 +46,10 @@ pub struct Guard {
 }
 
 impl Guard {
+    pub fn is_empty(&self) -> bool {
+        self.when.is_none() && self.patterns.is_empty()
+    }
+
     pub(super) fn decode(templates: &Templates<'_>, fields: &mut Fields<'_>) -> Self {
         let when = fields.optional("when", "An expression that must hold.");
         let patterns: Option<Vec<(Spanned<String>, Spanned<String>)>> =
@@ -66,8 +70,10 @@ impl Guard {
 pub struct Step {
     pub stage: Stage,
     pub span: Span,
-    /// A hash of the block as evaluated.
-    pub fingerprint: u64,
+    /// Empty when it has none.
+    pub label: String,
+    /// A hash of the block as evaluated, and then of its pipe too. No two steps of a pipe share one.
+    pub mark: u64,
     pub guard: Guard,
     pub cases: Vec<(Guard, Variant)>,
     /// `None` when only the cases name an output.
@@ -76,13 +82,26 @@ pub struct Step {
     pub enrich: Option<Enrich>,
 }
 
+impl Step {
+    /// Its cases, and then its own fields.
+    pub fn variants(&self) -> impl Iterator<Item = &Variant> {
+        self.cases.iter().map(|(_, case)| case).chain(&self.default)
+    }
+
+    pub(super) fn variants_mut(&mut self) -> impl Iterator<Item = &mut Variant> {
+        self.cases.iter_mut().map(|(_, case)| case).chain(&mut self.default)
+    }
+}
+
 /// A step's own fields, or those of one of its cases laid over them.
 pub struct Variant {
     pub shape: Shape,
     /// An index into the pipe's targets.
     pub target: Option<usize>,
-    /// Names the step in delivery ids. It outlasts a reload that adds or removes other outputs' steps.
+    /// Names the step in delivery ids.
     pub id: u64,
+    /// What a send that succeeded is remembered by: the step's mark, and this output.
+    pub mark: u64,
     /// `respond`'s status.
     pub status: Option<Template>,
 }
@@ -176,13 +195,10 @@ fn decode_body(fields: &mut Fields<'_>) -> Option<Written> {
 
 /// Decodes the steps of one pipe.
 pub(super) struct Steps<'a> {
-    pub pipe: &'a str,
     pub known: &'a Known<'a>,
     pub templates: Templates<'a>,
     pub retry: Retry,
     pub targets: Vec<Target>,
-    /// The id of each variant so far, before it was made unique.
-    pub ids: Vec<u64>,
 }
 
 impl Steps<'_> {
@@ -199,15 +215,12 @@ impl Steps<'_> {
         let has_default = cases.is_empty() || own.output.is_some() || !stage.sends();
         let default = has_default.then(|| self.variant(stage, own, fields));
         let retry = if stage.sends() { self.retry.refine(fields) } else { self.retry };
-        Step { stage, span: fields.span(), fingerprint: fields.fingerprint(), guard, cases, default, retry, enrich }
+        let (span, label, mark) = (fields.span(), fields.name().to_owned(), fields.fingerprint());
+        Step { stage, span, label, mark, guard, cases, default, retry, enrich }
     }
 
     fn variant(&mut self, stage: Stage, written: Replaceable, fields: &mut Fields<'_>) -> Variant {
         let target = if stage.sends() { self.target(stage, written.output.as_ref(), fields) } else { None };
-        let output = written.output.as_ref().map_or("", |output| &output.value);
-        let id = xxhash_rust::xxh3::xxh3_64(format!("{}\0{}\0{output}", self.pipe, stage.name()).as_bytes());
-        let earlier = self.ids.iter().filter(|other| **other == id).count();
-        self.ids.push(id);
         if written
             .status
             .as_ref()
@@ -216,7 +229,7 @@ impl Steps<'_> {
             fields.invalid("status", "`status` must be a number from 200 to 599");
         }
         let status = written.status.as_ref().and_then(|status| self.templates.template(fields, status, &Place::Header));
-        Variant { shape: self.shape(written, fields), target, id: id.wrapping_add(earlier as u64), status }
+        Variant { shape: self.shape(written, fields), target, id: 0, mark: 0, status }
     }
 
     fn target(&mut self, stage: Stage, name: Option<&Spanned<String>>, fields: &mut Fields<'_>) -> Option<usize> {

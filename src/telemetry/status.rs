@@ -1,53 +1,53 @@
 //! What `/ready` and the dashboard show beside the metrics. No text here holds a secret.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use pipe_api::Lane;
 use serde::Serialize;
-use slab::Slab;
 
 use crate::plan::Plan;
 
 const ERRORS_KEPT: usize = 5;
-const HELD_LISTED: usize = 100;
+/// The most held messages, and the most destinations in each kind of trouble, that are listed.
+pub const LISTED: usize = 100;
+
+/// A part of the engine that can say how it is. It is asked each time, so no copy of its state can go stale.
+pub trait Reporter: Send + Sync {
+    fn report(&self, readiness: &mut Readiness);
+}
 
 #[derive(Default)]
 pub struct Status {
     /// The running configuration; `None` before the start.
     pub plan: Mutex<Option<Arc<Plan>>>,
     pub stopping: AtomicBool,
-    pub connections: Mutex<Slab<Connection>>,
-    pub held: Mutex<Slab<Held>>,
+    reporters: Mutex<Vec<Weak<dyn Reporter>>>,
     /// Each pipe's latest errors, oldest first.
     pub errors: Mutex<BTreeMap<String, VecDeque<RecentError>>>,
     /// Why the last reload was refused, until one is applied.
     pub refused_reload: Mutex<Option<String>>,
 }
 
-#[derive(Clone, Serialize)]
-pub struct Connection {
+#[derive(Serialize)]
+pub struct Trouble {
     /// `input`, `output` or `store`.
     pub role: &'static str,
     pub name: String,
-    /// An input that `/ready` waits for.
-    #[serde(skip)]
-    pub is_awaited: bool,
-    /// Why it is down.
-    pub error: Option<String>,
+    /// Which of the output's destinations, where it has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destination: Option<String>,
+    pub error: String,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Held {
     pub input: String,
     pub pipe: String,
     pub position: String,
     pub error: String,
-    #[serde(skip)]
-    pub lane: Option<Lane>,
 }
 
 #[derive(Clone, Serialize)]
@@ -60,13 +60,17 @@ pub struct RecentError {
 }
 
 /// The body of `/ready`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Readiness {
     pub ready: bool,
     pub stopping: bool,
     /// Inputs that have not opened yet.
     pub opening: Vec<String>,
-    pub down: Vec<Connection>,
+    pub down: Vec<Trouble>,
+    pub throttled: Vec<Trouble>,
+    /// Inputs that have no room for more waiting messages, and so have paused some or all of their reading.
+    pub full: Vec<Trouble>,
+    pub waiting_count: usize,
     pub held_count: usize,
     pub held: Vec<Held>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,26 +81,25 @@ pub const HELD_REMEDY: &str =
     "a held message is retried until it is delivered; an `on_fail` block or a reload with a fix clears it";
 
 impl Status {
-    pub fn readiness(&self) -> Readiness {
-        let started = self.plan.lock().is_some();
-        let connections: Vec<Connection> =
-            self.connections.lock().iter().map(|(_, connection)| connection.clone()).collect();
-        let opening: Vec<String> =
-            connections.iter().filter(|input| input.is_awaited).map(|input| input.name.clone()).collect();
-        let (stopping, held) = (self.stopping.load(Relaxed), self.held.lock());
-        Readiness {
-            ready: started && !stopping && opening.is_empty(),
-            stopping,
-            opening,
-            down: connections.into_iter().filter(|connection| connection.error.is_some()).collect(),
-            held_count: held.len(),
-            held: held.iter().take(HELD_LISTED).map(|(_, held)| held.clone()).collect(),
-            remedy: (!held.is_empty()).then_some(HELD_REMEDY),
+    /// Has `reporter` asked for as long as it lives.
+    pub fn follow(&self, reporter: &Arc<impl Reporter + 'static>) {
+        let mut reporters = self.reporters.lock();
+        if reporters.len() == reporters.capacity() {
+            reporters.retain(|reporter| reporter.strong_count() > 0);
         }
+        reporters.push(Arc::downgrade(reporter) as _);
     }
 
-    pub fn held_lanes(&self, input: &str) -> BTreeSet<Lane> {
-        self.held.lock().iter().filter(|(_, held)| held.input == input).filter_map(|(_, held)| held.lane).collect()
+    pub fn readiness(&self) -> Readiness {
+        let mut readiness = Readiness { stopping: self.stopping.load(Relaxed), ..Readiness::default() };
+        let started = self.plan.lock().is_some();
+        let reporters: Vec<_> = self.reporters.lock().iter().filter_map(Weak::upgrade).collect();
+        reporters.iter().for_each(|reporter| reporter.report(&mut readiness));
+        readiness.down.truncate(LISTED);
+        readiness.throttled.truncate(LISTED);
+        readiness.ready = started && !readiness.stopping && readiness.opening.is_empty();
+        readiness.remedy = (readiness.held_count > 0).then_some(HELD_REMEDY);
+        readiness
     }
 
     pub fn note_error(&self, pipe: &str, error: RecentError) {

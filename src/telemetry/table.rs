@@ -37,8 +37,11 @@ macro_rules! table {
 
 table! {
     RECEIVED: Counter "input.received" [input] "Messages read.";
-    IN_FLIGHT: Gauge "input.in_flight" [input] "Messages read and not yet settled.";
+    IN_FLIGHT: Gauge "input.in_flight" [input] "Unsettled messages in memory.";
     IN_FLIGHT_BYTES: Gauge "input.in_flight_bytes" [input] "Their size.";
+    WAITING: Gauge "input.waiting" [input] "Messages that wait for a destination or behind another, once for each pipe.";
+    WAITING_BYTES: Gauge "input.waiting_bytes" [input] "What counts against `max_waiting_bytes`.";
+    FULL: Gauge "input.full" [input] "1 while reading is held up for lack of room for waiting messages.";
     HANDED_BACK: Counter "input.unacknowledged" [input] "Messages refused or handed back to their source.";
     REFUSED: Counter "input.refused" [input, status] "Requests turned away before they reached a pipe.";
     LAG: Gauge "input.lag" [input] "Messages that wait at the source.";
@@ -73,6 +76,7 @@ table! {
     TEMPLATE_CALLED: Timer "template.process.called" [output] "The time to render a step's body.";
     TEMPLATE_SUCCESS: Counter "handler.message.template.success" [output] "Bodies rendered.";
     TEMPLATE_FAILED: Counter "handler.message.template.failed" [output] "Messages that did not fit a step's templates.";
+    DESTINATIONS_DOWN: Gauge "output.destinations_down" [output] "Its destinations that are down.";
     HEADERS_DROPPED: Counter "output.headers_dropped" [output] "Incoming headers that the destination reserves or cannot hold.";
 
     CONNECTION_CREATED: Counter "provider.connection.created" [provider, type] "Connections made.";
@@ -80,7 +84,7 @@ table! {
     SUBSCRIPTION_CREATED: Counter "provider.subscription.created" [provider, type] "Inputs opened.";
     SUBSCRIPTION_FAILED: Counter "provider.subscription.failed" [provider, type] "Attempts to open an input that failed.";
     PUBLISH_CALL: Counter "provider.publish.call" [provider, type] "Attempts to send a message.";
-    DOWN: Gauge "provider.down" [provider, type, role] "1 while the connection is down.";
+    DOWN: Gauge "provider.down" [provider, type, role] "1 while the connection, or any destination, is down.";
     DROPPED: Counter "provider.dropped" [provider, type] "Messages lost by an at-most-once source or destination.";
 
     RELOADS: Counter "reloads" [result] "Reloads, `applied` or `refused`.";

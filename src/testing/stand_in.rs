@@ -41,7 +41,7 @@ impl Stage {
         let input = |input: &InputPlan| {
             let traits = InputTraits { unhandled: Unhandled::Answer, ..input.traits };
             let spec = Arc::new(StandInInput { stage: self.clone(), name: input.name.clone(), traits });
-            InputPlan { spec, traits, spool: None, ..input.clone() }
+            InputPlan { spec, traits, unhandled: Unhandled::Answer, spool: None, ..input.clone() }
         };
         let output = |output: &Arc<OutputPlan>| {
             let traits = OutputTraits {

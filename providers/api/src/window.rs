@@ -14,6 +14,10 @@ impl Room {
         self.count == 0 || self.bytes == 0
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        Self { count: self.count + other.count, bytes: self.bytes + other.bytes }
+    }
+
     /// What is left of this room once `used` is taken from it.
     pub fn less(self, used: Self) -> Self {
         Self { count: self.count.saturating_sub(used.count), bytes: self.bytes.saturating_sub(used.bytes) }

@@ -10,12 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use pipe_api::{Claim, ClaimResult, Error, Monitor, Store};
-use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use self::memory::MemoryStore;
+use super::connection::Connection;
 use super::environment::Environment;
-use super::link::Link;
 use crate::plan::{DedupePlan, Plan, StorePlan};
 use crate::telemetry::table;
 
@@ -34,7 +33,8 @@ impl StoreName {
 /// A store, and this process's live claims on it.
 pub struct Claims {
     store: Backend,
-    live: Mutex<HashMap<Bytes, Live>>,
+    /// Each with its token.
+    live: Mutex<HashMap<Bytes, u128>>,
 }
 
 enum Backend {
@@ -45,21 +45,15 @@ enum Backend {
 struct SharedStore {
     plan: StorePlan,
     store: Box<dyn Store>,
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     releases: TaskTracker,
-}
-
-struct Live {
-    token: u128,
-    /// Made when a copy waits; says `true` once the key is seen.
-    outcome: Option<watch::Sender<bool>>,
 }
 
 pub enum Sighting {
     First(Claimed),
     Seen,
-    /// A copy is being delivered here, whose outcome can be awaited, or by another replica.
-    Busy(Option<watch::Receiver<bool>>),
+    /// A copy is being delivered here or by another replica.
+    Busy,
     /// The store did not answer. The claim still keeps out this process's own copies.
     Unknown(Claimed, Error),
 }
@@ -96,21 +90,27 @@ impl Claims {
     }
 
     async fn open(plan: &StorePlan, environment: &Environment) -> Result<Arc<Self>, Error> {
-        let link = Link::new("store", &plan.name, plan.provider, &environment.telemetry);
-        let store = plan.spec.open(&environment.context(&link)).await?;
+        let connection = Connection::new("store", &plan.name, plan.provider, &environment.telemetry);
+        let store = plan.spec.open(&environment.context(&connection)).await?;
         let releases = environment.background.clone();
-        let claims = Self::new(Backend::Shared(SharedStore { plan: plan.clone(), store, link, releases }));
+        let claims = Self::new(Backend::Shared(SharedStore { plan: plan.clone(), store, connection, releases }));
         tokio::spawn(Self::keep_renewing(Arc::downgrade(&claims), plan.claim_lease));
         Ok(claims)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        matches!(self.store, Backend::Shared(_))
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(&self.store, Backend::Shared(shared) if shared.connection.is_down())
     }
 
     pub async fn claim(self: &Arc<Self>, key: Bytes) -> Sighting {
         let token = fastrand::u128(..);
         match self.live.lock().entry(key.clone()) {
-            Entry::Occupied(live) => {
-                return Sighting::Busy(Some(live.into_mut().outcome.get_or_insert_default().subscribe()));
-            }
-            Entry::Vacant(free) => drop(free.insert(Live { token, outcome: None })),
+            Entry::Occupied(_) => return Sighting::Busy,
+            Entry::Vacant(free) => drop(free.insert(token)),
         }
         let mut claimed = Claimed { claims: self.clone(), claim: Claim { key, token }, state: State::Held };
         let result = match &self.store {
@@ -127,7 +127,7 @@ impl Claims {
             }
             Ok(ClaimResult::Busy) => {
                 claimed.state = State::Lost;
-                Sighting::Busy(None)
+                Sighting::Busy
             }
             Err(error) => Sighting::Unknown(claimed, error),
         }
@@ -138,7 +138,7 @@ impl Claims {
             tokio::time::sleep(lease / 3).await;
             let Some(claims) = claims.upgrade() else { return };
             let live: Vec<Claim> =
-                claims.live.lock().iter().map(|(key, live)| Claim { key: key.clone(), token: live.token }).collect();
+                claims.live.lock().iter().map(|(key, &token)| Claim { key: key.clone(), token }).collect();
             if let (Backend::Shared(shared), false) = (&claims.store, live.is_empty()) {
                 let _ = shared.noted(shared.store.renew(&live, lease).await);
             }
@@ -149,8 +149,8 @@ impl Claims {
 impl SharedStore {
     fn noted<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         match &result {
-            Ok(_) => self.link.connected(),
-            Err(error) => self.link.disconnected(&error.to_string()),
+            Ok(_) => self.connection.connected(),
+            Err(error) => self.connection.disconnected(&error.to_string()),
         }
         result
     }
@@ -162,7 +162,6 @@ pub struct Claimed {
     state: State,
 }
 
-#[derive(PartialEq)]
 enum State {
     Held,
     Seen,
@@ -185,10 +184,7 @@ impl Claimed {
 
 impl Drop for Claimed {
     fn drop(&mut self) {
-        let live = self.claims.live.lock().remove(&self.claim.key);
-        if let Some(outcome) = live.and_then(|live| live.outcome) {
-            outcome.send_replace(self.state == State::Seen);
-        }
+        self.claims.live.lock().remove(&self.claim.key);
         if let (Backend::Shared(shared), State::Held) = (&self.claims.store, &self.state) {
             let (claims, claim) = (self.claims.clone(), self.claim.clone());
             shared.releases.spawn(async move {

@@ -1,121 +1,179 @@
-//! From a chunk of messages to jobs under way: split, screen, and queue by key in the order read.
+//! From messages to jobs: each pipe, and each element of its `split`. It needs no turn and does no
+//! I/O, so it runs on any core. Jobs are made only as they are asked for.
 
-#![expect(clippy::vec_box, reason = "jobs are large, and move from queue to queue")]
-
+use std::collections::VecDeque;
+use std::iter::Zip;
+use std::ops::RangeFrom;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use futures_util::future::Either;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use pipe_api::OrderKey;
-use tokio::sync::oneshot;
+use bytes::Bytes;
+use pipe_api::{Progress, Room};
+use pipe_template::{Content, Elements, Scope};
 
-use super::{Ending, Job, turn};
-use crate::engine::pipe::Pipe;
-use crate::plan::Order;
+use super::failure::{Failure, Stop, at};
+use super::shape::{CONTENT_TYPE, JSON};
+use super::{Job, Key, Part, Route, Ticket};
 use crate::telemetry::tap::{Event, excerpt};
 
-/// The most jobs that share a task.
-pub const CHUNK: usize = 256;
+/// So many messages and elements may be skipped before the caller gets a chance to yield.
+const MOST_SKIPPED: usize = 4096;
+const SIGNPOST_DISTANCE: usize = 64;
 
-/// Chunks are screened and rendered side by side, but join the key queues one after another.
-#[derive(Default)]
-pub struct Baton {
-    previous: Option<oneshot::Receiver<()>>,
-    /// Dropping it lets the next chunk go.
-    _next: Option<oneshot::Sender<()>>,
+/// A message that is due to go through the pipes.
+pub struct Arrival {
+    /// The scheduler's name for it.
+    pub message: u32,
+    pub ticket: Arc<Ticket>,
+    /// An earlier plan has seen it, and counted it.
+    pub is_replayed: bool,
 }
 
-impl Baton {
-    /// The baton of the next chunk.
-    pub fn pass_on(&mut self) -> Self {
-        let (next, previous) = oneshot::channel();
-        Self { previous: self.previous.replace(previous), _next: Some(next) }
+pub enum Admitted {
+    Job(u32, Arc<Job>),
+    /// All the message's jobs have been made.
+    End(u32),
+}
+
+pub struct Admission {
+    pub route: Arc<Route>,
+    arrivals: VecDeque<Arrival>,
+    /// The first arrival's next pipe, and what is left of that pipe's elements.
+    pipe: u32,
+    elements: Option<Zip<Elements, RangeFrom<u32>>>,
+    /// What an earlier run had finished of the first arrival.
+    progress: Option<Progress>,
+}
+
+impl Admission {
+    pub fn new(route: Arc<Route>, arrivals: VecDeque<Arrival>) -> Self {
+        Self { route, arrivals, pipe: 0, elements: None, progress: None }
     }
 
-    async fn wait(baton: &mut Option<Self>) {
-        if let Some(previous) = baton.as_mut().and_then(|baton| baton.previous.take()) {
-            let _ = previous.await;
+    pub fn is_done(&self) -> bool {
+        self.arrivals.is_empty()
+    }
+
+    /// The next jobs, in order, until they fill `room`.
+    pub fn next_batch(&mut self, mut room: Room) -> Vec<Admitted> {
+        let (mut batch, mut skipped) = (Vec::with_capacity(self.arrivals.len() * 2), 0);
+        while let Some(arrival) = self.arrivals.front() {
+            if self.pipe as usize == self.route.pipes.len() {
+                batch.push(Admitted::End(arrival.message));
+                self.arrivals.pop_front();
+                self.pipe = 0;
+            } else if room.is_empty() || skipped == MOST_SKIPPED {
+                break;
+            } else if let (message, Some(job)) = (arrival.message, self.next_job()) {
+                room = room.after(job.weight().0);
+                batch.push(Admitted::Job(message, job));
+            } else {
+                skipped += 1;
+            }
         }
+        batch
+    }
+
+    fn next_job(&mut self) -> Option<Arc<Job>> {
+        let (route, pipe) = (&self.route, self.pipe);
+        let Arrival { ticket, is_replayed, .. } = self.arrivals.front()?;
+        if let Some(elements) = &mut self.elements {
+            let Some((body, element)) = elements.next() else {
+                (self.elements, self.pipe) = (None, pipe + 1);
+                return None;
+            };
+            return Job::new(route, ticket, Part { pipe, element }, element_scope(ticket, body))
+                .admit(None, *is_replayed);
+        }
+        if pipe == 0 {
+            self.progress = ticket.scope.message().origin.progress().filter(|stored| stored.pipes == route.fingerprint);
+        }
+        self.pipe += 1;
+        if self.progress.as_ref().is_some_and(|stored| stored.unfinished.binary_search(&pipe).is_err()) {
+            return None;
+        }
+        let failure = match split(route, ticket, pipe) {
+            Some(Ok(elements)) => {
+                (self.elements, self.pipe) = (Some(elements.zip(0..)), pipe);
+                return None;
+            }
+            unsplit => unsplit.and_then(Result::err),
+        };
+        Job::whole(route, ticket, pipe).admit(failure, *is_replayed)
     }
 }
 
-/// Sets jobs of one pipe on their way.
-pub async fn admit(jobs: Vec<Box<Job>>, mut baton: Option<Baton>) {
-    let Some(first) = jobs.first() else { return };
-    let (pipe, ticket) = (first.pipe.clone(), first.ticket());
-    if pipe.plan.split.is_none() {
-        let jobs = jobs.into_iter().filter_map(Job::screened).collect();
-        Baton::wait(&mut baton).await;
-        let work = enqueue(&pipe, jobs);
-        drop(baton);
-        // The next chunk has just been woken on this thread, and no other may take it until a task follows it.
-        tokio::spawn(work);
-        return;
-    }
-    let (permits, most) = (ticket.intake.elements.clone(), ticket.intake.plan.window.count.min(CHUNK));
-    // A message that has its source's order key waits whole, so that one which is stuck holds no permits.
-    let mut elements =
-        jobs.into_iter().flat_map(|job| if job.source_order().is_some() { job.whole() } else { job.spread() });
-    Baton::wait(&mut baton).await;
-    loop {
-        let mut group: Vec<_> = elements.by_ref().take(most).collect();
-        if group.is_empty() {
-            return;
-        }
-        let elements: Vec<_> = group.iter_mut().filter_map(|job| job.element.as_mut()).collect();
-        if !elements.is_empty()
-            && let Ok(mut permits) = permits.clone().acquire_many_owned(elements.len() as u32).await
-        {
-            elements.into_iter().for_each(|element| element._permit = permits.split(1));
-        }
-        tokio::spawn(enqueue(&pipe, group.into_iter().filter_map(Job::screened).collect()));
-    }
+/// `None` when the pipe does not split this message.
+fn split(route: &Route, ticket: &Ticket, pipe: u32) -> Option<Result<Elements, Stop>> {
+    let split = route.pipes[pipe as usize].plan.split.as_ref()?;
+    let elements = || split.elements(&ticket.scope).map_err(at("split"));
+    let is_readable = ticket.scope.message().origin.defect().is_none();
+    is_readable.then(|| catch_unwind(AssertUnwindSafe(elements)).unwrap_or_else(|_| Err(Failure::panic().into())))
 }
 
-/// Queues the ordered jobs now. The future works the others, and the keys that nobody was working.
-fn enqueue(pipe: &Pipe, jobs: Vec<Box<Job>>) -> impl Future<Output = ()> + use<> {
-    let mut sequencer = None;
-    let work = jobs.into_iter().filter_map(|job| match job.order {
-        None => Some(Either::Left(job.deliver())),
-        Some(key) => {
-            let is_worker = sequencer.get_or_insert_with(|| pipe.sequencer.lock()).push(key, job);
-            is_worker.then(|| Either::Right(turn::work_key(pipe.sequencer.clone(), key)))
-        }
-    });
-    work.collect::<FuturesUnordered<_>>().collect()
+fn element_scope(ticket: &Ticket, body: Bytes) -> Scope {
+    let mut headers = ticket.scope.headers().clone();
+    if headers.get(CONTENT_TYPE).is_some() {
+        headers.set(CONTENT_TYPE, JSON);
+    }
+    let key = ticket.scope.key().cloned();
+    ticket.scope.with_content(Content { body, tombstone: false, is_json: true, key, headers })
+}
+
+fn find_element(route: &Route, ticket: &Ticket, part: Part, element: usize) -> Option<Bytes> {
+    let fingerprint = route.pipes[part.pipe as usize].plan.fingerprint;
+    let mut signposts = ticket.signposts.lock();
+    if signposts.as_ref().is_none_or(|(pipe, _)| *pipe != fingerprint) {
+        let advance = |elements: &Elements| {
+            let mut further = elements.clone();
+            further.nth(SIGNPOST_DISTANCE - 1).map(|_| further)
+        };
+        *signposts =
+            Some((fingerprint, std::iter::successors(split(route, ticket, part.pipe)?.ok(), advance).collect()));
+    }
+    signposts.as_ref()?.1.get(element / SIGNPOST_DISTANCE)?.clone().nth(element % SIGNPOST_DISTANCE)
 }
 
 impl Job {
-    /// Does what needs no turn and no I/O. `None` when that was all there was to do.
-    pub fn screened(mut self: Box<Self>) -> Option<Box<Self>> {
-        self.tap("received", || Event { after: excerpt(self.scope.body()), ..Event::default() });
-        self.order = self.order.or(self.source_order());
-        match self.work_ahead() {
-            Some(ending) => {
-                self.finish(ending);
-                None
-            }
-            None => Some(self),
-        }
+    fn new(route: &Arc<Route>, ticket: &Arc<Ticket>, part: Part, scope: Scope) -> Self {
+        let (route, ticket) = (route.clone(), ticket.clone());
+        Self { route, ticket, part, key: Key::Unordered, slot: 0.into(), scope, pass: Default::default() }
     }
 
-    fn source_order(&self) -> Option<OrderKey> {
-        self.scope.message().order.filter(|_| matches!(self.pipe.plan.order, Order::Source))
+    fn whole(route: &Arc<Route>, ticket: &Arc<Ticket>, pipe: u32) -> Self {
+        Self::new(route, ticket, Part { pipe, element: Part::WHOLE }, ticket.scope.clone())
     }
 
-    /// A failure or panic here is met again in the job's turn, where it is dealt with.
-    pub(super) fn work_ahead(&mut self) -> Option<Ending> {
-        let work = || {
-            if self.awaits_split() {
-                return None;
+    /// The jobs of a new message on a route that has no `split`.
+    pub fn all_of<'a>(route: &'a Arc<Route>, ticket: &'a Arc<Ticket>) -> impl Iterator<Item = Arc<Self>> + 'a {
+        (0..route.pipes.len() as u32).filter_map(|pipe| Self::whole(route, ticket, pipe).admit(None, false))
+    }
+
+    /// Makes again a job that was dropped while it waited.
+    pub fn revive(route: &Arc<Route>, ticket: &Arc<Ticket>, part: Part) -> Arc<Self> {
+        let (scope, failure) = match part.element().map(|element| find_element(route, ticket, part, element as usize)) {
+            Some(Some(body)) => (element_scope(ticket, body), None),
+            Some(None) => {
+                let changed = Failure::new("split", "the list is not the same each time", pipe_api::Refusal::Unfit);
+                (ticket.scope.clone(), Some(changed.into()))
             }
-            let skipped = self.screen().ok()?;
-            if skipped.is_none() && self.order.is_some() && self.ahead.draft.is_none() && !self.pipe.plan.enriches() {
-                self.ahead.draft = self.draft().now_or_never();
-            }
-            skipped
+            None => (ticket.scope.clone(), split(route, ticket, part.pipe).and_then(Result::err)),
         };
-        catch_unwind(AssertUnwindSafe(work)).ok().flatten()
+        let mut job = Self::new(route, ticket, part, scope);
+        job.screen(failure, false);
+        Arc::new(job)
+    }
+
+    /// `None` when the pipe has nothing to do for it.
+    fn admit(mut self, failure: Option<Stop>, is_replayed: bool) -> Option<Arc<Self>> {
+        if self.ticket.recall(self.pipe().plan.fingerprint, self.part.element).is_some() {
+            return None;
+        }
+        self.tap("received", || Event { after: excerpt(self.scope.body()), ..Event::default() });
+        let Some(skipped) = self.screen(failure, true) else { return Some(Arc::new(self)) };
+        if !is_replayed {
+            self.conclude(skipped, false);
+        }
+        None
     }
 }

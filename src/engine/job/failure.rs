@@ -5,22 +5,19 @@ use pipe_api::{Error, Refusal};
 use pipe_template::RenderError;
 use serde_json::json;
 
-use crate::plan::Retry;
+use crate::engine::output::retry_after;
+use crate::plan::Backoff;
 use crate::telemetry::secrets;
-
-/// A destination's `Retry-After` is obeyed up to here.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(900);
 
 /// Why a job cannot go on from where it is.
 #[derive(Clone)]
 pub enum Stop {
     Failed(Box<Failure>),
-    /// Its input has stopped, or has lost the right to it.
-    CalledOff,
-    /// A reload has replaced its pipe.
-    Reloaded,
-    /// A reload has removed its pipe.
-    Removed,
+    /// A request has no result yet.
+    Outcome,
+    /// The dedupe store must be called.
+    Store,
+    Sleep(Duration),
 }
 
 /// A step that has failed for good. No text in it holds a secret.
@@ -38,7 +35,9 @@ pub struct Failure {
     /// How long the destination asked to be left alone.
     pub retry_after: Duration,
     /// `None` for the pipe's own.
-    pub retry: Option<Retry>,
+    pub backoff: Option<Backoff>,
+    /// A hash of the output and destination, or 0. Held messages that share it are likely to pass together.
+    pub destination: u64,
     /// `on_fail` has had its chance, or gets none.
     pub is_final: bool,
 }
@@ -57,7 +56,8 @@ impl Failure {
             attempts: 1,
             reply: None,
             retry_after: Duration::ZERO,
-            retry: None,
+            backoff: None,
+            destination: 0,
             is_final: false,
         }
     }
@@ -67,7 +67,7 @@ impl Failure {
     }
 
     pub fn of_output(stage: &'static str, error: &Error) -> Self {
-        let retry_after = error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        let retry_after = retry_after(error);
         let refusal = match error.is_transient() {
             true => Refusal::Unavailable { retry_after: retry_after.max(Duration::from_secs(1)) },
             false => Refusal::Rejected,
@@ -125,6 +125,12 @@ impl Display for Failure {
 impl From<Failure> for Stop {
     fn from(failure: Failure) -> Self {
         Self::Failed(Box::new(failure))
+    }
+}
+
+impl From<Box<Failure>> for Stop {
+    fn from(failure: Box<Failure>) -> Self {
+        Self::Failed(failure)
     }
 }
 

@@ -1,7 +1,7 @@
-//! A job is one message, or one element of a split message, on its way through one pipe.
+//! A job is one message, or one element of a split message, on its way through one pipe of one plan.
 //!
-//! `admission` screens jobs and queues them by key, `turn` works each key's queue,
-//! `steps` is the pipe itself, and `ending` decides what the source is told.
+//! A job never waits. [`Job::advance`] runs its `steps` as far as the results so far allow, and says
+//! what it needs next. So it can be dropped at any point, and made again from its message's `ticket`.
 
 mod admission;
 mod claim;
@@ -9,152 +9,210 @@ mod ending;
 mod enrich;
 mod failure;
 mod request;
-mod retry;
-mod run;
+mod route;
 mod screen;
+mod sends;
 mod shape;
-mod split;
 mod steps;
-mod turn;
+mod ticket;
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use pipe_api::{Error, OrderKey, Reply};
+use pipe_api::OrderKey;
 use pipe_template::Scope;
-use smallvec::SmallVec;
-use tokio::sync::OwnedSemaphorePermit;
 
-pub use self::admission::{Baton, CHUNK, admit};
-use self::claim::Claim;
-use self::ending::{Ending, HeldEntry};
+pub use self::admission::{Admission, Admitted, Arrival};
+use self::ending::Ending;
+pub use self::ending::{Exit, Hold};
 use self::failure::{Failure, Stop};
-use self::steps::Draft;
-use super::input::{Intake, Share, Ticket};
-use super::pipe::Pipe;
+use self::route::Pipe;
+pub use self::route::{Pipes, Route};
+pub use self::sends::{Batchable, History, Outgoing, Waiting};
+use self::steps::Pass;
+pub use self::ticket::{Notes, Ticket};
+use super::output::Outcome;
+use crate::plan::Order;
 use crate::telemetry::tap::Event;
 
+/// Which of a message's jobs it is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Part {
+    /// An index into the route's pipes.
+    pub pipe: u32,
+    element: u32,
+}
+
+impl Part {
+    const WHOLE: u32 = u32::MAX;
+
+    pub fn element(self) -> Option<u32> {
+        Some(self.element).filter(|element| *element != Self::WHOLE)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Key {
+    Unordered,
+    Known(OrderKey),
+    /// The pipe keeps order, but the key cannot be computed.
+    Unknown,
+}
+
 pub struct Job {
-    pipe: Arc<Pipe>,
+    pub route: Arc<Route>,
+    pub ticket: Arc<Ticket>,
+    pub part: Part,
+    pub key: Key,
+    /// Where its scheduler keeps it.
+    pub slot: AtomicU32,
     /// The message that the pipe received, after `split`.
     scope: Scope,
-    element: Option<Element>,
-    order: Option<OrderKey>,
-    /// Its age has been checked, which happens once.
-    is_timely: bool,
-    /// Work done ahead under `pipe`, which a reload makes void.
-    ahead: Ahead,
-    progress: Mutex<Progress>,
-    /// Last, so that claims are released before the source hears of the outcome.
-    share: Share,
+    pass: Mutex<Pass>,
 }
 
-struct Element {
-    index: usize,
-    _permit: Option<OwnedSemaphorePermit>,
-}
-
-#[derive(Default)]
-struct Ahead {
-    is_screened: bool,
-    draft: Option<Result<Draft, Stop>>,
-    claim: Option<Claim>,
-}
-
-#[derive(Default)]
-struct Progress {
-    /// The steps that have succeeded, by [`request::Outgoing::mark`], with their replies. They are not repeated.
-    done: SmallVec<[(u64, Option<Arc<Reply>>); 1]>,
-    /// How the attempts that were made as part of a run ended, and how many they were.
-    known_error: Option<(Error, u32)>,
-    held: Option<HeldEntry>,
-    /// It has used up its attempts, and now gets one at a time.
-    is_exhausted: bool,
-}
-
-impl Progress {
-    fn is_untried(&self) -> bool {
-        self.done.is_empty() && self.known_error.is_none()
-    }
+/// What a job needs next.
+pub enum Need {
+    /// The outcome of a request.
+    Outcome,
+    /// [`Job::call_store`], and then another `advance`.
+    Store,
+    /// Another `advance` after this long: a copy, or the same lookup, is under way elsewhere.
+    Sleep(Duration),
+    /// Nothing; it leaves the scheduler's running jobs.
+    Exit(Exit),
 }
 
 impl Job {
-    pub fn new(ticket: &Arc<Ticket>, pipe: &Arc<Pipe>) -> Box<Self> {
-        Self::of(ticket, pipe, ticket.scope.clone(), None)
+    fn pipe(&self) -> &Pipe {
+        &self.route.pipes[self.part.pipe as usize]
     }
 
-    fn of(ticket: &Arc<Ticket>, pipe: &Arc<Pipe>, scope: Scope, element: Option<Element>) -> Box<Self> {
-        Box::new(Self {
-            pipe: pipe.clone(),
-            scope,
-            element,
-            order: None,
-            is_timely: false,
-            ahead: Ahead::default(),
-            progress: Mutex::default(),
-            share: Share::of(ticket),
-        })
+    pub fn pipe_name(&self) -> &str {
+        &self.pipe().plan.name
     }
 
-    /// Takes the job to its end. An ordered one must have its turn.
-    pub async fn deliver(mut self: Box<Self>) {
-        let ending = loop {
-            self.follow_reload();
-            let attempt = AssertUnwindSafe(self.attempt()).catch_unwind().await;
-            let stop = match attempt.unwrap_or_else(|_| Err(Failure::panic().into())) {
-                Ok(ending) => break ending,
-                Err(Stop::Failed(failure)) if self.is_held_on_failure() => match Box::pin(self.hold(&failure)).await {
-                    Ok(()) => continue,
-                    Err(stop) => stop,
-                },
-                Err(stop) => stop,
-            };
-            match stop {
-                Stop::Failed(failure) => break Ending::Failed(failure),
-                Stop::CalledOff => break Ending::CalledOff,
-                Stop::Removed => break self.orphan(),
-                Stop::Reloaded => {}
+    pub fn has_shared_store(&self) -> bool {
+        self.pipe().claims.as_ref().is_some_and(|claims| claims.is_shared())
+    }
+
+    /// Whether its [`Self::weight`] can change once it runs.
+    pub fn may_grow(&self) -> bool {
+        let plan = &self.pipe().plan;
+        plan.enriches() || plan.dedupe.is_some() || plan.reads_reply()
+    }
+
+    /// The source's own order key, where the pipe orders by another.
+    pub fn source_key(&self) -> Option<OrderKey> {
+        matches!(self.pipe().plan.order, Order::By(_)).then(|| self.scope.message().order)?
+    }
+
+    /// No call starts for it once this is `false`.
+    pub fn is_wanted(&self) -> bool {
+        !self.route.is_retired() && !self.ticket.scope.message().origin.is_revoked()
+    }
+
+    /// Takes the outcome of one of its requests, if there is one, and goes on. New requests go to `send`.
+    pub fn advance(&self, outcome: Option<(usize, Outcome)>, mut send: impl FnMut(Outgoing)) -> Need {
+        let mut pass = self.pass.lock();
+        if let Some((index, outcome)) = outcome
+            && let Some(need) = pass.sends.take_outcome(self, index, outcome)
+        {
+            if let Need::Exit(_) = need {
+                pass.claim.release();
             }
-        };
-        self.finish(ending);
-    }
-
-    fn follow_reload(&mut self) {
-        while let Some(Some(successor)) = self.pipe.successor.get() {
-            self.pipe = successor.clone();
-            self.ahead = Ahead::default();
-            let progress = self.progress.get_mut();
-            (progress.known_error, progress.is_exhausted) = (None, false);
+            return need;
+        }
+        loop {
+            let result = match self.route.is_retired() {
+                true => Err(Stop::Outcome),
+                false => {
+                    catch_unwind(AssertUnwindSafe(|| pass.run(self))).unwrap_or_else(|_| Err(Failure::panic().into()))
+                }
+            };
+            let is_sending = pass.sends.hand_out(self, &mut send);
+            let exit = match result {
+                _ if is_sending => return Need::Outcome,
+                Ok(ending) => self.conclude(ending, pass.sends.is_held),
+                Err(Stop::Failed(failure)) => self.conclude(Ending::Failed(failure), pass.sends.is_held),
+                Err(Stop::Store) if !self.has_shared_store() => {
+                    pass.claim = std::mem::take(&mut pass.claim).call_store(self).now_or_never().unwrap_or_default();
+                    continue;
+                }
+                Err(Stop::Store) => return Need::Store,
+                Err(_) if !self.is_wanted() => Exit::CalledOff,
+                Err(Stop::Sleep(duration)) => return Need::Sleep(duration),
+                Err(Stop::Outcome) => pass.sends.waiting(self).map_or(Exit::CalledOff, Exit::Waiting),
+            };
+            // Before the source hears of the outcome, so that a sender's next copy does not meet the claim.
+            pass.claim.release();
+            return Need::Exit(exit);
         }
     }
 
-    fn ticket(&self) -> &Arc<Ticket> {
-        &self.share.ticket
+    /// Claims or confirms its dedupe key in a store that replicas share.
+    pub async fn call_store(&self) {
+        let claim = std::mem::take(&mut self.pass.lock().claim);
+        let claim = claim.call_store(self).await;
+        self.pass.lock().claim = claim;
     }
 
-    fn intake(&self) -> &Intake {
-        &self.share.ticket.intake
+    /// The dedupe key that it has claimed, or is kept from claiming.
+    pub fn dedupe_key(&self) -> Option<bytes::Bytes> {
+        self.pass.lock().claim.key()
+    }
+
+    /// Lets go of its claim while it stands in line again.
+    pub fn step_back(&self) {
+        self.pass.lock().claim.release();
+    }
+
+    /// The memory that its requests and replies take beside the message, and whether that is all that they will.
+    pub fn weight(&self) -> (usize, bool) {
+        let pass = self.pass.lock();
+        (pass.sends.bytes, pass.is_rendered())
+    }
+
+    /// Its one request, if that can go in one call with those of the jobs behind it.
+    pub fn batchable(&self) -> Option<Batchable> {
+        self.pass.lock().batchable(self)
+    }
+
+    /// Whether it has been failing or sleeping, or waits for one of these outputs' destinations.
+    pub fn is_stalled(&self, is_troubled: impl Fn(usize, u64) -> bool) -> bool {
+        let pass = self.pass.lock();
+        pass.has_slept_long() || pass.sends.is_stalled(self, is_troubled)
+    }
+
+    /// Takes over from the job that it is made in place of.
+    pub fn resume(&self, history: &History, is_held: bool) {
+        self.pass.lock().sends.resume(history, is_held);
+    }
+
+    /// Leaves in the ticket what has succeeded, so that no job made later repeats it.
+    /// Returns how many bytes of replies that adds; `None` when there is nothing to note.
+    pub fn leave_notes(&self, is_finished: bool) -> Option<usize> {
+        let pass = self.pass.lock();
+        let whole = is_finished.then_some((self.pipe().plan.fingerprint, None));
+        let mut marks = pass.sends.successes().chain(whole).peekable();
+        marks.peek().is_some().then(|| self.ticket.note(self.part.element, marks))
     }
 
     fn position(&self) -> String {
         let position = self.scope.message().origin.position();
-        match &self.element {
-            Some(element) => format!("{position}, element {}", element.index),
+        match self.part.element() {
+            Some(element) => format!("{position}, element {element}"),
             None => position,
         }
     }
 
-    /// No attempt starts once this fails.
-    fn check_wanted(&self) -> Result<(), Stop> {
-        let is_broken = self.order.is_some_and(|key| self.intake().is_broken(key, self.ticket().serial));
-        if is_broken || self.ticket().is_called_off() { Err(Stop::CalledOff) } else { Ok(()) }
-    }
-
     fn tap(&self, step: &'static str, event: impl FnOnce() -> Event) {
-        self.pipe.tap.emit(|| {
-            let element = self.element.as_ref().map(|element| element.index);
+        self.pipe().tap.emit(|| {
+            let element = self.part.element().map(|element| element as usize);
             Event { id: self.scope.message().origin.id(), element, step, ..event() }
         });
     }

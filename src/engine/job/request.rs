@@ -1,79 +1,37 @@
 //! Makes a step's finished request: its shape, the output's own fields, the headers that travel, the id.
 
-use std::sync::Arc;
-
 use pipe_api::{DeliveryId, Headers, Refusal, Request};
-use pipe_template::RenderError;
+use pipe_template::{RenderError, Scope};
 use tokio::time::Instant;
 
-use super::Job;
-use super::failure::{Failure, Stop};
-use super::screen::choose;
-use super::shape::{self, CONTENT_TYPE, Flow, Shaped};
-use crate::engine::output::{Outlet, TRACE_HEADERS};
-use crate::plan::{Retry, Stage, Step, Variant};
-use crate::telemetry::tap::{Event, excerpt};
+use super::failure::Failure;
+use super::route::Target;
+use super::shape::{self, CONTENT_TYPE, Draft, Shaped};
+use super::{Job, Key};
+use crate::engine::output::{DestinationName, TRACE_HEADERS};
+use crate::plan::{OutputPlan, Stage, Variant};
 
 /// The longest `pipe-error` header; Pub/Sub takes 1,024 bytes.
 const LONGEST_ERROR_HEADER: usize = 1000;
 
-/// A request, and what its step says about sending it.
-pub struct Outgoing {
-    pub stage: Stage,
-    /// Unique among the steps of one job.
-    pub step: u64,
-    /// What its success is remembered by. A step that a reload has edited is another step, and a
-    /// lookup is always made again, since its reply may be what was wrong.
-    pub mark: Option<u64>,
-    pub target: usize,
-    pub retry: Retry,
-    pub request: Arc<Request>,
-}
-
 impl Job {
-    /// `None` when the step does not apply. `cause` is the failure that an `on_fail` step reports.
-    pub(super) fn outgoing(
-        &self,
-        step: &Step,
-        input: &Flow,
-        cause: Option<&Failure>,
-    ) -> Result<Option<Outgoing>, Stop> {
-        let Some((variant, target)) = choose(step, &input.scope)?.and_then(|variant| Some((variant, variant.target?)))
-        else {
-            return Ok(None);
-        };
-        let outlet = &self.pipe.targets[target].outlet;
-        let id = variant.id ^ cause.map_or(0, |cause| cause.step.rotate_left(1));
-        let request = self.request(step.stage, id, variant, outlet, input, cause).map_err(|failure| {
-            outlet.template_failed.increment();
-            Failure { step: id, output: Some(outlet.plan.name.clone()), retry: Some(step.retry), ..*failure }
-        })?;
-        self.tap(step.stage.name(), || Event {
-            output: Some(outlet.plan.name.clone()),
-            before: excerpt(input.scope.body()),
-            after: excerpt(&request.body),
-            ..Event::default()
-        });
-        let mark = (step.stage != Stage::Enrich).then_some(id ^ step.fingerprint);
-        Ok(Some(Outgoing { stage: step.stage, step: id, mark, target, retry: step.retry, request: Arc::new(request) }))
-    }
-
-    fn request(
+    /// `cause` is the failure that an `on_fail` step reports.
+    pub(super) fn request(
         &self,
         stage: Stage,
         step: u64,
         variant: &Variant,
-        outlet: &Outlet,
-        input: &Flow,
+        target: &Target,
+        input: &Draft,
         cause: Option<&Failure>,
-    ) -> Result<Request, Box<Failure>> {
-        let (output, traits, scope) = (&outlet.plan, &outlet.plan.traits, &input.scope);
+    ) -> Result<(Request, DestinationName), Box<Failure>> {
+        let (output, traits, scope) = (&target.output, &target.output.traits, &input.scope);
         let unfit = |error: RenderError| Box::new(Failure::of_template(stage.name(), &error));
         let started = variant.shape.makes_body().then(Instant::now);
         let shaped = shape::apply(&variant.shape, scope);
         if let Some(started) = started {
-            outlet.template_time.observe(started.elapsed());
-            outlet.template_success.add(shaped.is_ok().into());
+            target.template_time.observe(started.elapsed());
+            target.template_success.add(shaped.is_ok().into());
         }
         let mut shaped = shaped.map_err(unfit)?;
         if let Some(key) = output.key.as_ref().filter(|_| !shaped.sets_key()) {
@@ -82,38 +40,40 @@ impl Job {
         let is_lookup = stage == Stage::Enrich && !variant.shape.makes_body();
         if traits.max_headers > 0 {
             shape::add_headers(&mut shaped.content.headers, &output.headers, scope).map_err(unfit)?;
-            check_headers(&shaped.content.headers, outlet)
+            check_headers(&shaped.content.headers, target)
                 .map_err(|reason| Failure::new(stage.name(), &reason, Refusal::Unfit))?;
             // An output that joins messages names the type of the whole.
             if traits.http && !traits.joins && !(is_lookup && traits.bodiless_lookups) {
                 shaped.add_http_type();
             }
             let report = cause.filter(|_| !traits.http).map(|cause| self.failure_headers(cause));
-            carry_headers(&mut shaped, input, report.as_ref(), outlet);
+            carry_headers(&mut shaped, input, report.as_ref(), target);
         }
         let content = shaped.content;
-        Ok(Request {
+        let request = Request {
             body: content.body,
             tombstone: content.tombstone,
             is_json: content.is_json,
             key: content.key,
             headers: content.headers,
             id: if traits.uses_id { self.delivery_id(step) } else { DeliveryId::default() },
-            order: self.order,
+            order: if let Key::Known(key) = self.key { Some(key) } else { None },
             is_lookup,
-            wants_reply: stage == Stage::Enrich || (stage == Stage::Action && self.pipe.plan.reads_reply()),
+            wants_reply: stage == Stage::Enrich || (stage == Stage::Action && self.pipe().plan.reads_reply()),
             fields: output
                 .fields
                 .iter()
                 .map(|(_, field)| field.render_text(scope))
                 .collect::<Result<_, _>>()
                 .map_err(unfit)?,
-        })
+        };
+        let destination = destination_of(output, &request, scope).map_err(unfit)?;
+        Ok((request, destination))
     }
 
     fn delivery_id(&self, step: u64) -> DeliveryId {
         let mut parts = self.scope.message().origin.id().into_bytes();
-        parts.extend_from_slice(&self.element.as_ref().map_or(u64::MAX, |element| element.index as u64).to_le_bytes());
+        parts.extend_from_slice(&self.part.element().map_or(u64::MAX, u64::from).to_le_bytes());
         DeliveryId(xxhash_rust::xxh3::xxh3_128_with_seed(&parts, step))
     }
 
@@ -122,15 +82,22 @@ impl Job {
         let id = self.scope.message().origin.id();
         Headers::from_iter([
             ("pipe-id", id.as_str()),
-            ("pipe-name", &self.pipe.plan.name),
+            ("pipe-name", &self.pipe().plan.name),
             ("pipe-step", failure.stage),
             ("pipe-error", error),
         ])
     }
 }
 
-fn check_headers(headers: &Headers, outlet: &Outlet) -> Result<(), String> {
-    let traits = &outlet.plan.traits;
+fn destination_of(output: &OutputPlan, request: &Request, scope: &Scope) -> Result<DestinationName, RenderError> {
+    Ok(match output.isolate.as_ref().and_then(|isolate| isolate.by.as_ref()) {
+        Some(by) => DestinationName::of(&String::from_utf8_lossy(&by.render_key(scope)?.unwrap_or_default())),
+        None => output.address_of(request).map(DestinationName::of).unwrap_or_default(),
+    })
+}
+
+fn check_headers(headers: &Headers, target: &Target) -> Result<(), String> {
+    let traits = &target.output.traits;
     match headers
         .iter()
         .enumerate()
@@ -142,10 +109,10 @@ fn check_headers(headers: &Headers, outlet: &Outlet) -> Result<(), String> {
 }
 
 /// Adds `report`, then those of the input's headers that travel to this output, while there is room.
-fn carry_headers(shaped: &mut Shaped<'_>, input: &Flow, report: Option<&Headers>, outlet: &Outlet) {
-    let traits = &outlet.plan.traits;
+fn carry_headers(shaped: &mut Shaped<'_>, input: &Draft, report: Option<&Headers>, target: &Target) {
+    let traits = &target.output.traits;
     let travels = |name: &str| {
-        let asked_for = outlet.plan.forward_headers.iter().chain(&input.own_headers).map(String::as_str);
+        let asked_for = target.output.forward_headers.iter().chain(&input.own_headers).map(String::as_str);
         !(input.from_http || traits.http)
             || asked_for.chain(TRACE_HEADERS).any(|other| other.eq_ignore_ascii_case(name))
     };
@@ -175,6 +142,6 @@ fn carry_headers(shaped: &mut Shaped<'_>, input: &Flow, report: Option<&Headers>
         }
     }
     if dropped > 0 {
-        outlet.headers_dropped.add(dropped);
+        target.headers_dropped.add(dropped);
     }
 }

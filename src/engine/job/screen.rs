@@ -1,40 +1,59 @@
 //! The stages that decide whether a pipe wants a message, and in whose turn.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use jiff::Timestamp;
 use pipe_api::{OrderKey, Refusal};
 use pipe_template::{RenderError, Scope, parse_time};
 
 use super::failure::{Failure, Stop, at};
-use super::{Ending, Job};
+use super::{Ending, Job, Key};
 use crate::plan::{Guard, Order, Step, Variant};
 
 impl Job {
-    /// `Some` when the message is skipped. It is not run again once it has passed.
-    pub(super) fn screen(&mut self) -> Result<Option<Ending>, Stop> {
-        if self.ahead.is_screened {
-            return Ok(None);
+    /// Finds the job's key and renders what can be rendered now; `Some` when the message is skipped
+    /// instead. A failure, such as the one given, is kept for the job's turn, where `on_fail` can take it.
+    pub(super) fn screen(&mut self, failure: Option<Stop>, may_skip: bool) -> Option<Ending> {
+        let screened = catch_unwind(AssertUnwindSafe(|| self.check(failure, may_skip)));
+        match screened.unwrap_or_else(|_| Err(Failure::panic().into())) {
+            Ok(Some(skipped)) => return Some(skipped),
+            Ok(None) => drop(catch_unwind(AssertUnwindSafe(|| self.pass.lock().work_ahead(self)))),
+            Err(stop) => self.pass.get_mut().setback = Some(stop),
         }
-        let plan = &self.pipe.plan;
-        if let Some(defect) = self.scope.message().origin.defect() {
-            return Err(Failure::new("input", defect, Refusal::Unreadable).into());
+        None
+    }
+
+    fn check(&mut self, failure: Option<Stop>, may_skip: bool) -> Result<Option<Ending>, Stop> {
+        let (plan, message) = (&self.route.pipes[self.part.pipe as usize].plan, self.scope.message());
+        self.key = match plan.order {
+            Order::Source => message.order.map_or(Key::Unordered, Key::Known),
+            Order::By(_) => Key::Unknown,
+            Order::None => Key::Unordered,
+        };
+        let defect = message.origin.defect().map(|defect| Failure::new("input", defect, Refusal::Unreadable).into());
+        if let Some(failure) = failure.or(defect) {
+            return Err(failure);
         }
-        if !holds(&plan.guard, &self.scope).map_err(at("when"))? {
+        let is_wanted = holds(&plan.guard, &self.scope).map_err(at("when"));
+        if may_skip && matches!(is_wanted, Ok(false)) {
             return Ok(Some(Ending::Skipped));
         }
-        if !self.is_timely && self.has_expired()? {
+        // The key comes before any other failure counts, so that no later message can pass this one.
+        let mut keyed = Ok(());
+        if let Order::By(template) = &plan.order {
+            let key = template.render_key(&self.scope).map_err(at("order_by"));
+            keyed = key.map(|key| self.key = Key::Known(OrderKey::of(key.unwrap_or_default())));
+        }
+        is_wanted?;
+        // A message that its queue delivers again has been checked before.
+        if self.has_expired()? && may_skip && message.origin.deliveries() == 1 {
             return Ok(Some(Ending::Expired));
         }
-        self.is_timely = true;
-        if let (Order::By(template), None) = (&plan.order, self.order) {
-            self.order =
-                Some(OrderKey::of(template.render_key(&self.scope).map_err(at("order_by"))?.unwrap_or_default()));
-        }
-        self.ahead.is_screened = true;
-        Ok(None)
+        keyed.map(|()| None)
     }
 
     fn has_expired(&self) -> Result<bool, Stop> {
-        let plan = &self.pipe.plan;
+        let plan = &self.pipe().plan;
         let age = match &plan.timestamp {
             None if plan.expiration.is_none() => return Ok(false),
             None => self.scope.message().timestamp.elapsed().unwrap_or_default(),
@@ -47,7 +66,7 @@ impl Job {
             }
         };
         // The time that it has waited in the gateway does not count.
-        Ok(plan.expiration.is_some_and(|limit| age.saturating_sub(self.ticket().received.elapsed()) > limit))
+        Ok(plan.expiration.is_some_and(|limit| age.saturating_sub(self.ticket.received.elapsed()) > limit))
     }
 }
 
@@ -66,7 +85,7 @@ fn holds(guard: &Guard, scope: &Scope) -> Result<bool, RenderError> {
 }
 
 /// The case of `step` that applies, else its own fields; `None` when the step is passed over.
-pub fn choose<'a>(step: &'a Step, scope: &Scope) -> Result<Option<&'a Variant>, Stop> {
+pub fn choose<'a>(step: &'a Step, scope: &Scope) -> Result<Option<&'a Variant>, Box<Failure>> {
     let holds = |guard| {
         holds(guard, scope).map_err(|error| {
             let id = step
@@ -75,7 +94,7 @@ pub fn choose<'a>(step: &'a Step, scope: &Scope) -> Result<Option<&'a Variant>, 
                 .chain(step.cases.iter().map(|(_, case)| case))
                 .next()
                 .map_or(0, |variant| variant.id);
-            Stop::from(Failure { step: id, ..Failure::of_template(step.stage.name(), &error) })
+            Box::new(Failure { step: id, ..Failure::of_template(step.stage.name(), &error) })
         })
     };
     if !holds(&step.guard)? {

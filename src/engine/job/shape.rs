@@ -12,7 +12,7 @@ pub const JSON: &[u8] = b"application/json";
 
 /// The message between two steps.
 #[derive(Clone)]
-pub struct Flow {
+pub struct Draft {
     pub scope: Scope,
     /// Its headers came over HTTP.
     pub from_http: bool,
@@ -112,7 +112,7 @@ impl<'a> Shaped<'a> {
     }
 }
 
-impl Flow {
+impl Draft {
     /// The message as the steps after a `transform` see it.
     pub fn transformed(&self, shaped: Shaped<'_>) -> Self {
         let mut headers = self.scope.headers().clone();

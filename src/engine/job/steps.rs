@@ -1,130 +1,209 @@
 //! A pipe's stages in their order, from `dedupe` to `respond`, with `on_fail` beside them.
+//!
+//! They are run from the top each time a result comes in. What is done is not done again, and the
+//! first step that has no result yet stops the run with [`Stop::Outcome`].
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::time::Duration;
 
-use futures_util::future::join_all;
-use pipe_api::{Refusal, Reply, Response};
+use pipe_api::{Refusal, Response};
 use smallvec::SmallVec;
 
 use super::claim::Claim;
+use super::enrich::Lookup;
 use super::failure::{Failure, Stop, at};
-use super::request::Outgoing;
 use super::screen::choose;
-use super::shape::{self, Flow};
-use super::{Ending, Job};
-use crate::plan::{Step, parse_status};
+use super::sends::{Batchable, Sends};
+use super::shape::{self, Draft};
+use super::{Ending, Job, Key};
+use crate::plan::{Backoff, Step, parse_status};
 use crate::telemetry::tap::{Event, excerpt};
 
-/// The message after `transform` and `enrich`, and the request of each action that applies.
-pub struct Draft {
-    pub flow: Flow,
-    pub actions: SmallVec<[Result<Outgoing, Stop>; 1]>,
+/// How often a job looks whether a copy, or the same lookup, has ended elsewhere.
+const POLL: Backoff = Backoff { first: Duration::from_millis(1), max: Duration::from_millis(500) };
+/// After so many polls it has waited for about a second.
+const LONG_SLEEP: u32 = 10;
+
+/// How far a job has got.
+#[derive(Default)]
+pub struct Pass {
+    /// A failure that was met before the job's turn.
+    pub setback: Option<Stop>,
+    pub claim: Claim,
+    pub sends: Sends,
+    pub lookup: Lookup,
+    /// The message after the first `prepared` of the `transform` and `enrich` blocks.
+    draft: Option<Draft>,
+    prepared: usize,
+    /// The actions' places among the sends, once they are rendered.
+    actions: Option<Range<usize>>,
+    /// Set while the dedupe key is being confirmed.
+    delivered: Option<Ending>,
+    /// The failures that have been logged, and those that `on_fail` has taken, by their step.
+    noted: Vec<u64>,
+    handled: Vec<u64>,
+    polls: u32,
 }
 
-impl Job {
-    /// One pass through the pipe, which leaves out the steps that an earlier pass completed.
-    pub(super) async fn attempt(&mut self) -> Result<Ending, Stop> {
-        match self.run_stages().await {
-            Err(Stop::Failed(failure)) if !failure.is_final => {
-                Box::pin(self.handle(*failure)).await.map(|()| Ending::Handled)
-            }
-            result => result,
+impl Pass {
+    /// Renders what needs no reply, so that a key's jobs are ready when their turn comes.
+    pub fn work_ahead(&mut self, job: &Job) {
+        let plan = &job.pipe().plan;
+        match Claim::of(job) {
+            Ok(claim) => self.claim = claim,
+            Err(stop) => return self.setback = Some(stop),
+        }
+        // Without a turn to wait for, a copy is better found out before anything is rendered for it.
+        if !plan.enriches() && (plan.dedupe.is_none() || job.key != Key::Unordered) {
+            let _ = self.prepare(job);
         }
     }
 
-    async fn run_stages(&mut self) -> Result<Ending, Stop> {
-        // What a run has sent is acknowledged even if its input is stopping.
-        if self.progress.get_mut().done.is_empty() {
-            self.check_wanted()?;
-        }
-        if self.awaits_split() {
-            return self.split_one_by_one().await;
-        }
-        if let Some(skipped) = self.screen()? {
-            return Ok(skipped);
-        }
-        let claim = match self.ahead.claim.take() {
-            None if self.pipe.claims.is_some() => Some(Box::pin(self.claim()).await?),
-            claim => claim,
+    pub fn is_rendered(&self) -> bool {
+        self.actions.is_some() || self.setback.is_some()
+    }
+
+    pub fn has_slept_long(&self) -> bool {
+        self.polls >= LONG_SLEEP
+    }
+
+    pub fn batchable(&self, job: &Job) -> Option<Batchable> {
+        let is_plain = self.actions.is_some() && job.key != Key::Unordered && !job.pipe().plan.reads_reply();
+        is_plain.then(|| self.sends.batchable(job))?
+    }
+
+    pub fn sleep(&mut self) -> Stop {
+        self.polls += 1;
+        Stop::Sleep(POLL.jittered(self.polls))
+    }
+
+    pub fn run(&mut self, job: &Job) -> Result<Ending, Stop> {
+        let result = match self.run_stages(job) {
+            Err(Stop::Failed(failure)) if !failure.is_final => self.handle(job, *failure).map(|()| Ending::Handled),
+            result => result,
         };
-        if let Some(Claim::Copy) = claim {
+        if !matches!(result, Err(Stop::Sleep(_) | Stop::Store)) {
+            self.polls = 0;
+        }
+        result
+    }
+
+    fn run_stages(&mut self, job: &Job) -> Result<Ending, Stop> {
+        if let Some(ending) = self.delivered.take() {
+            return Ok(ending);
+        }
+        if let Some(setback) = &self.setback {
+            return Err(setback.clone());
+        }
+        if self.is_copy(job)? {
             return Ok(Ending::Duplicate);
         }
-        let draft = match self.ahead.draft.take() {
-            Some(draft) => draft?,
-            None => self.draft().await?,
-        };
-        let ending = self.act(&draft).await?;
-        if let (Some(Claim::First { claimed, value, .. }), Ending::Delivered(_)) = (claim, &ending) {
-            Box::pin(self.confirm(claimed, &value)).await;
+        let actions = self.prepare(job)?;
+        let ending = self.act(job, actions)?;
+        if matches!(ending, Ending::Delivered(_)) && self.claim.begin_confirming() {
+            self.delivered = Some(ending);
+            return Err(Stop::Store);
         }
         Ok(ending)
     }
 
-    fn received(&self) -> Flow {
-        Flow { scope: self.scope.clone(), from_http: self.intake().plan.traits.http, own_headers: Vec::new() }
-    }
-
-    /// Waits only if the pipe has an `enrich`.
-    pub(super) async fn draft(&self) -> Result<Draft, Stop> {
-        let mut flow = self.received();
-        for (step, cache) in self.pipe.plan.preparations.iter().zip(&self.pipe.caches) {
+    /// Runs `transform` and `enrich`, and renders the actions.
+    fn prepare(&mut self, job: &Job) -> Result<Range<usize>, Stop> {
+        if let Some(actions) = &self.actions {
+            return Ok(actions.clone());
+        }
+        let pipe = job.pipe();
+        let mut draft = self.draft.take().unwrap_or_else(|| received(job));
+        for (step, cache) in pipe.plan.preparations.iter().zip(&pipe.caches).skip(self.prepared) {
             let next = match &step.enrich {
-                Some(enrich) => Box::pin(self.enrich(step, enrich, cache.as_ref(), &flow)).await?,
-                None => self.transform(step, &flow)?,
+                Some(enrich) => self.enrich(job, step, enrich, cache.as_ref(), &draft),
+                None => transform(job, step, &draft),
             };
-            flow = next.unwrap_or(flow);
-        }
-        let actions =
-            self.pipe.plan.actions.iter().filter_map(|action| self.outgoing(action, &flow, None).transpose()).collect();
-        Ok(Draft { flow, actions })
-    }
-
-    fn transform(&self, step: &Step, input: &Flow) -> Result<Option<Flow>, Stop> {
-        let Some(variant) = choose(step, &input.scope)? else { return Ok(None) };
-        let output = input.transformed(shape::apply(&variant.shape, &input.scope).map_err(at("transform"))?);
-        self.tap("transform", || Event {
-            before: excerpt(input.scope.body()),
-            after: excerpt(output.scope.body()),
-            ..Event::default()
-        });
-        Ok(Some(output))
-    }
-
-    async fn act(&self, draft: &Draft) -> Result<Ending, Stop> {
-        let (first, reply) = match &draft.actions[..] {
-            [] => {
-                return Ok(self
-                    .respond(&draft.flow)?
-                    .map_or(Ending::Skipped, |response| Ending::Delivered(Some(response))));
+            match next {
+                Ok(Some(next)) if next.scope.body().as_ptr() != draft.scope.body().as_ptr() => {
+                    self.sends.bytes += next.scope.body().len();
+                    draft = next;
+                }
+                Ok(next) => draft = next.unwrap_or(draft),
+                Err(stop) => {
+                    self.draft = Some(draft);
+                    return Err(stop);
+                }
             }
-            [only] => (only, self.send(only.as_ref().map_err(Stop::clone)?).await?),
-            [first, ..] => match Box::pin(self.send_side_by_side(&draft.actions)).await? {
-                Some(reply) => (first, reply),
-                None => return Ok(Ending::Handled),
-            },
-        };
-        match first {
-            Ok(first) if self.pipe.plan.reads_reply() => Box::pin(self.follow_up(&draft.flow, first, reply)).await,
-            _ => Ok(Ending::Delivered(None)),
+            self.prepared += 1;
+        }
+        let first = self.sends.len();
+        for action in &pipe.plan.actions {
+            self.sends.render(job, action, &draft, None);
+        }
+        self.draft = Some(draft).filter(|_| pipe.plan.reads_reply());
+        Ok(self.actions.insert(first..self.sends.len()).clone())
+    }
+
+    /// Sends the actions side by side, and goes on when all have a result.
+    fn act(&mut self, job: &Job, actions: Range<usize>) -> Result<Ending, Stop> {
+        let (mut failures, mut is_complete) = (SmallVec::<[Box<Failure>; 1]>::new(), true);
+        for index in actions.clone() {
+            match self.sends.result(job, index) {
+                Ok(_) => {}
+                Err(Stop::Failed(failure)) => failures.push(failure),
+                Err(_) => is_complete = false,
+            }
+        }
+        if !is_complete {
+            return Err(Stop::Outcome);
+        }
+        if !failures.is_empty() {
+            return self.handle_all(job, failures.into_iter());
+        }
+        let first = actions.into_iter().find(|index| self.sends.applies(*index));
+        match (first, self.draft.clone()) {
+            (Some(first), Some(draft)) => self.follow_up(job, &draft, first),
+            (Some(_), None) => Ok(Ending::Delivered(None)),
+            (None, Some(draft)) => {
+                Ok(respond(job, &draft)?.map_or(Ending::Skipped, |answer| Ending::Delivered(Some(answer))))
+            }
+            (None, None) => Ok(Ending::Skipped),
         }
     }
 
-    /// The first action's reply if all succeeded; `None` if `on_fail` took every failure.
-    async fn send_side_by_side(&self, actions: &[Result<Outgoing, Stop>]) -> Result<Option<Option<Arc<Reply>>>, Stop> {
-        let sends = actions.iter().map(|action| async move { self.send(action.as_ref().map_err(Stop::clone)?).await });
-        let results = join_all(sends).await;
-        if results.iter().all(Result::is_ok) {
-            return results.into_iter().next().transpose();
+    /// `on_success` and `respond`.
+    fn follow_up(&mut self, job: &Job, input: &Draft, action: usize) -> Result<Ending, Stop> {
+        let reply = self.sends.result(job, action)?;
+        let blame = |stop| match stop {
+            Stop::Failed(failure) if reply.is_some() => failure.about_reply().into(),
+            stop => stop,
+        };
+        let draft = match (&reply, self.sends.request(job, action)) {
+            (Some(reply), Some((_, target))) => input.replied(reply, target.output.traits.http),
+            (None, Some((sent, _))) => {
+                input.with_body(sent.body.clone(), sent.is_json, sent.tombstone, sent.key.clone())
+            }
+            (_, None) => input.clone(),
+        };
+        let mut has_failed = false;
+        for step in &job.pipe().plan.on_success {
+            match self.run_step(job, step, &draft, None).map_err(blame) {
+                Err(Stop::Failed(failure)) => {
+                    self.handle(job, *failure)?;
+                    has_failed = true;
+                }
+                other => drop(other?),
+            }
         }
-        let mut failures = Vec::new();
-        for stop in results.into_iter().filter_map(Result::err) {
-            let Stop::Failed(failure) = stop else { return Err(stop) };
-            failures.push(*failure);
-        }
+        Ok(if has_failed { Ending::Handled } else { Ending::Delivered(respond(job, &draft).map_err(blame)?) })
+    }
+
+    /// Returns whether the step applied.
+    fn run_step(&mut self, job: &Job, step: &Step, input: &Draft, cause: Option<&Failure>) -> Result<bool, Stop> {
+        let index = self.sends.render(job, step, input, cause);
+        self.sends.result(job, index).map(|_| self.sends.applies(index))
+    }
+
+    fn handle_all(&mut self, job: &Job, failures: impl Iterator<Item = Box<Failure>>) -> Result<Ending, Stop> {
         let mut unhandled: Option<Box<Failure>> = None;
         for failure in failures {
-            match self.handle(failure).await {
+            match self.handle(job, *failure) {
                 // A sender that is told to try again gives every action another chance.
                 Err(Stop::Failed(failure)) => {
                     unhandled = unhandled.filter(|earlier| earlier.is_transient()).or(Some(failure))
@@ -132,70 +211,24 @@ impl Job {
                 other => other?,
             }
         }
-        unhandled.map_or(Ok(None), |failure| Err(Stop::Failed(failure)))
-    }
-
-    /// `on_success` and `respond`.
-    async fn follow_up(&self, input: &Flow, action: &Outgoing, reply: Option<Arc<Reply>>) -> Result<Ending, Stop> {
-        let request = &action.request;
-        let has_reply = reply.is_some();
-        let blame = |stop| match stop {
-            Stop::Failed(failure) if has_reply => failure.about_reply().into(),
-            stop => stop,
-        };
-        let flow = match reply {
-            Some(reply) => input.replied(&reply, self.pipe.targets[action.target].outlet.plan.traits.http),
-            None => input.with_body(request.body.clone(), request.is_json, request.tombstone, request.key.clone()),
-        };
-        let mut has_failed = false;
-        for step in &self.pipe.plan.on_success {
-            match self.run_step(step, &flow, None).await.map_err(blame) {
-                Err(Stop::Failed(failure)) => {
-                    self.handle(*failure).await?;
-                    has_failed = true;
-                }
-                other => drop(other?),
-            }
-        }
-        Ok(if has_failed { Ending::Handled } else { Ending::Delivered(self.respond(&flow).map_err(blame)?) })
-    }
-
-    /// Returns whether the step applied.
-    async fn run_step(&self, step: &Step, input: &Flow, cause: Option<&Failure>) -> Result<bool, Stop> {
-        let Some(outgoing) = self.outgoing(step, input, cause)? else { return Ok(false) };
-        self.send(&outgoing).await.map(|_| true)
-    }
-
-    fn respond(&self, input: &Flow) -> Result<Option<Box<Response>>, Stop> {
-        let chosen = self.pipe.plan.respond.iter().find_map(|step| choose(step, &input.scope).transpose());
-        let Some(variant) = chosen.transpose()? else { return Ok(None) };
-        let mut shaped = shape::apply(&variant.shape, &input.scope).map_err(at("respond"))?;
-        shaped.add_http_type();
-        let status = match &variant.status {
-            Some(status) => parse_status(&status.render_text(&input.scope).map_err(at("respond"))?),
-            None => Some(200),
-        };
-        let status = status
-            .ok_or_else(|| Failure::new("respond", "`status` must give a number from 200 to 599", Refusal::Unfit))?;
-        self.tap("respond", || Event {
-            before: excerpt(input.scope.body()),
-            after: excerpt(&shaped.content.body),
-            ..Event::default()
-        });
-        Ok(Some(Box::new(Response { status, headers: shaped.content.headers, body: shaped.content.body })))
+        unhandled.map_or(Ok(Ending::Handled), |failure| Err(Stop::Failed(failure)))
     }
 
     /// Runs `on_fail`. The failure is handled when a block applied and all that applied succeeded.
-    async fn handle(&self, failure: Failure) -> Result<(), Stop> {
-        self.note_error(&failure);
-        let plan = &self.pipe.plan;
+    fn handle(&mut self, job: &Job, failure: Failure) -> Result<(), Stop> {
+        if self.handled.contains(&failure.step) {
+            return Ok(());
+        }
+        self.note_once(job, &failure);
+        let plan = &job.pipe().plan;
         let (mut has_applied, mut has_failed) = (false, false);
         for step in &plan.on_fail {
-            let flow = Flow { scope: self.scope.with_error(failure.to_json(&plan.name)), ..self.received() };
-            match self.run_step(step, &flow, Some(&failure)).await {
+            let draft = Draft { scope: job.scope.with_error(failure.to_json(&plan.name)), ..received(job) };
+            match self.run_step(job, step, &draft, Some(&failure)) {
                 Err(Stop::Failed(second)) => {
-                    self.note_error(&second);
-                    tracing::error!(pipe = %plan.name, "{}: {second}", self.position());
+                    if self.note_once(job, &second) {
+                        tracing::error!(pipe = %plan.name, "{}: {second}", job.position());
+                    }
                     has_failed = true;
                 }
                 other => has_applied |= other?,
@@ -204,7 +237,51 @@ impl Job {
         if has_failed || !has_applied {
             return Err(Failure { is_final: true, ..failure }.into());
         }
-        tracing::warn!(pipe = %plan.name, "{}: {failure}; `on_fail` took it", self.position());
+        self.handled.push(failure.step);
+        tracing::warn!(pipe = %plan.name, "{}: {failure}; `on_fail` took it", job.position());
         Ok(())
     }
+
+    fn note_once(&mut self, job: &Job, failure: &Failure) -> bool {
+        let is_new = !self.noted.contains(&failure.step);
+        if is_new {
+            self.noted.push(failure.step);
+            job.note_error(failure);
+        }
+        is_new
+    }
+}
+
+fn received(job: &Job) -> Draft {
+    Draft { scope: job.scope.clone(), from_http: job.route.input.traits.http, own_headers: Vec::new() }
+}
+
+fn transform(job: &Job, step: &Step, input: &Draft) -> Result<Option<Draft>, Stop> {
+    let Some(variant) = choose(step, &input.scope)? else { return Ok(None) };
+    let output = input.transformed(shape::apply(&variant.shape, &input.scope).map_err(at("transform"))?);
+    job.tap("transform", || Event {
+        before: excerpt(input.scope.body()),
+        after: excerpt(output.scope.body()),
+        ..Event::default()
+    });
+    Ok(Some(output))
+}
+
+fn respond(job: &Job, input: &Draft) -> Result<Option<Box<Response>>, Stop> {
+    let chosen = job.pipe().plan.respond.iter().find_map(|step| choose(step, &input.scope).transpose());
+    let Some(variant) = chosen.transpose()? else { return Ok(None) };
+    let mut shaped = shape::apply(&variant.shape, &input.scope).map_err(at("respond"))?;
+    shaped.add_http_type();
+    let status = match &variant.status {
+        Some(status) => parse_status(&status.render_text(&input.scope).map_err(at("respond"))?),
+        None => Some(200),
+    };
+    let status =
+        status.ok_or_else(|| Failure::new("respond", "`status` must give a number from 200 to 599", Refusal::Unfit))?;
+    job.tap("respond", || Event {
+        before: excerpt(input.scope.body()),
+        after: excerpt(&shaped.content.body),
+        ..Event::default()
+    });
+    Ok(Some(Box::new(Response { status, headers: shaped.content.headers, body: shaped.content.body })))
 }

@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use super::{
@@ -57,9 +57,24 @@ pub struct Fields<'a> {
     /// Fields about which enough has been said.
     failed: Vec<&'static str>,
     describing: bool,
+    /// How many files had been read before this block.
+    files_before: usize,
+}
+
+/// Whether a nested block has a label, with an example of one.
+#[derive(Clone, Copy)]
+pub enum Label<'a> {
+    None,
+    Optional(&'a str),
+    Required(&'a str),
 }
 
 impl<'a> Fields<'a> {
+    fn new(block: &'a Block, folder: &'a Path, findings: &'a mut Findings, describing: bool) -> Self {
+        let files_before = findings.files.len();
+        Self { block, folder, findings, declared: Vec::new(), failed: Vec::new(), describing, files_before }
+    }
+
     /// Decodes `block`, which is in a file in `folder`, and reports what `decode` did not declare.
     pub fn decode<T>(
         block: &Block,
@@ -67,8 +82,7 @@ impl<'a> Fields<'a> {
         findings: &mut Findings,
         decode: impl FnOnce(&mut Fields<'_>) -> T,
     ) -> T {
-        let mut fields =
-            Fields { block, folder, findings, declared: Vec::new(), failed: Vec::new(), describing: false };
+        let mut fields = Fields::new(block, folder, findings, false);
         let decoded = decode(&mut fields);
         fields.report_undeclared();
         decoded
@@ -77,7 +91,7 @@ impl<'a> Fields<'a> {
     /// What `decode` declares, nested blocks included.
     pub fn describe<T>(decode: impl FnOnce(&mut Fields<'_>) -> T) -> Vec<Declaration> {
         let (block, folder, findings) = (&Block::default(), Path::new(""), &mut Findings::default());
-        let mut fields = Fields { block, folder, findings, declared: Vec::new(), failed: Vec::new(), describing: true };
+        let mut fields = Fields::new(block, folder, findings, true);
         decode(&mut fields);
         fields.declared
     }
@@ -161,7 +175,7 @@ impl<'a> Fields<'a> {
         help: &'static str,
         decode: impl FnMut(&mut Fields<'_>) -> T,
     ) -> Vec<T> {
-        self.labelled_blocks(name, None, help, decode)
+        self.labelled_blocks(name, Label::None, help, decode)
     }
 
     /// A nested block that may appear once, with one of a few words as its label.
@@ -180,26 +194,28 @@ impl<'a> Fields<'a> {
             };
             decode(kind, fields)
         };
-        let decoded = self.labelled_blocks(name, Some(kinds[0].0), help, decode_kind).into_iter().next();
+        let decoded = self.labelled_blocks(name, Label::Required(kinds[0].0), help, decode_kind).into_iter().next();
         self.amend(|declaration| declaration.type_name = format!("block labelled {}", alternatives(kinds)));
         decoded
     }
 
-    /// Nested blocks that have one label when an example of one is given, and else none.
     pub fn labelled_blocks<T>(
         &mut self,
         name: &'static str,
-        example_label: Option<&str>,
+        label: Label<'_>,
         help: &'static str,
         mut decode: impl FnMut(&mut Fields<'_>) -> T,
     ) -> Vec<T> {
         let nested = Some(if self.describing { Self::describe(&mut decode) } else { Vec::new() });
-        let type_name = if example_label.is_some() { "labelled block" } else { "block" }.into();
+        let type_name = if let Label::Required(_) = label { "labelled block" } else { "block" }.into();
         self.declared.push(Declaration { name, type_name, default: None, required: false, help, nested });
         let decode_block = |block: &Block| {
-            if block.labels.len() != usize::from(example_label.is_some()) {
-                let (count, label) =
-                    example_label.map_or(("no", String::new()), |label| ("one", format!(" \"{label}\"")));
+            let (allowed, count, label) = match label {
+                Label::None => (0..=0, "no", String::new()),
+                Label::Optional(example) => (0..=1, "at most one", format!(" \"{example}\"")),
+                Label::Required(example) => (1..=1, "one", format!(" \"{example}\"")),
+            };
+            if !allowed.contains(&block.labels.len()) {
                 let error = Diagnostic::error(block.header(), format!("`{name}` takes {count} label"));
                 self.findings.diagnostics.push(error.help(format!("write `{name}{label} {{ ... }}`")));
             }
@@ -278,9 +294,21 @@ impl<'a> Fields<'a> {
         self.block.labels.last().map_or("", |label| &label.value)
     }
 
-    /// A hash of what the block says, wherever it stands.
+    /// A hash of what the block says, wherever it stands, and of the files that it has read so far.
     pub fn fingerprint(&self) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(self.block)
+        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+        self.block.hash(&mut hasher);
+        self.findings.files[self.files_before..].iter().for_each(|(_, contents)| contents.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// A hash of one field's value; 0 when it is not set.
+    pub fn fingerprint_of(&self, name: &str) -> u64 {
+        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+        self.attribute(name).map_or(0, |attribute| {
+            attribute.node.hash(&mut hasher);
+            hasher.finish()
+        })
     }
 
     /// The block's first line.
