@@ -29,6 +29,11 @@ impl ErrorKind {
             _ => Self::Permanent,
         }
     }
+
+    /// This kind, for a failure that is known to be worth another try.
+    pub fn retried(self) -> Self {
+        if self == Self::Permanent { Self::Transient } else { self }
+    }
 }
 
 /// Why a provider could not do something. Its text names the cause, the place and the remedy.
@@ -86,6 +91,11 @@ impl Error {
                 self.0.message = format!("{}: {text}", self.0.message);
             }
         }
+        self
+    }
+
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
         self
     }
 

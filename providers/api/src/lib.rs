@@ -29,7 +29,7 @@ pub use input::{Input, InputSpec, InputTraits, Settlement, Source, Unhandled, Ve
 pub use line::write_line;
 pub use listener::{Answer, Inbox, Listener, Refusal, Response};
 pub use message::{Lane, Message, Meta, OrderKey, Origin, Receipt, Redrive};
-pub use output::{DeliveryId, Output, OutputSpec, OutputTraits, Reply, Request, Written};
+pub use output::{DeliveryId, Output, OutputSpec, OutputTraits, Reply, Request, Written, prepare_all};
 pub use registry::{Configure, Registry};
 pub use state_file::StateFile;
 pub use store::{Claim, ClaimResult, Store, StoreSpec};

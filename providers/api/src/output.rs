@@ -31,6 +31,26 @@ pub trait Output: Send + Sync {
 
 pub type Written = Result<Option<Reply>, Error>;
 
+/// Runs an order-keeping output's own checks before anything is sent. If any request fails them,
+/// `Err` is the result of the whole write: each of those errors, and [`Error::unsent`] for the others.
+pub fn prepare_all<'a, T>(
+    batch: &'a [Arc<Request>],
+    mut prepare: impl FnMut(&'a Request) -> Result<T, Error>,
+) -> Result<Vec<T>, Vec<Written>> {
+    let mut prepared = Vec::with_capacity(batch.len());
+    let mut results = Vec::new();
+    for (index, request) in batch.iter().enumerate() {
+        match prepare(request) {
+            Ok(ready) => prepared.push(ready),
+            Err(error) => {
+                results.resize_with(batch.len(), || Err(Error::unsent()));
+                results[index] = Err(error);
+            }
+        }
+    }
+    if results.is_empty() { Ok(prepared) } else { Err(results) }
+}
+
 /// How the engine must treat an output. It decodes `concurrency`, `timeout`, `rate_limit`,
 /// `headers`, `forward_headers` and `key` itself.
 #[derive(Clone, Copy, Debug)]
@@ -156,4 +176,22 @@ pub struct Reply {
     pub status: Option<u16>,
     pub headers: Headers,
     pub body: Bytes,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind::{Permanent, Unsent};
+
+    #[test]
+    fn every_unfit_request_is_reported_and_the_others_are_unsent() {
+        let batch = ["a", "", "bc", ""].map(|body| Arc::new(Request { body: body.into(), ..Request::default() }));
+        let length = |request: &Request| match request.body.len() {
+            0 => Err(Error::permanent("it is empty")),
+            length => Ok(length),
+        };
+        assert_eq!(prepare_all(&batch[2..3], length).unwrap(), [2]);
+        let kinds = prepare_all(&batch, length).unwrap_err().into_iter().map(|result| result.unwrap_err().kind());
+        assert_eq!(Vec::from_iter(kinds), [Unsent, Permanent, Unsent, Permanent]);
+    }
 }
