@@ -1,12 +1,11 @@
 //! The `batch` block: several messages in one request.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pipe_api::config::Fields;
 use pipe_api::json_text::without_byte_order_mark;
-use pipe_api::{DeliveryId, Error, OutputTraits, Request, Written};
+use pipe_api::{DeliveryId, Error, OutputTraits, Request, Written, prepare_all};
 use serde_json::value::RawValue;
 
 use super::sender::Sender;
@@ -39,19 +38,13 @@ impl Batch {
         OutputTraits { max_count: self.size, linger: self.wait, joins: true, keeps_order: true, ..traits }
     }
 
-    /// A message that the format cannot hold fails alone, and the rest share the request's verdict.
+    /// The messages share the request's verdict, unless the format cannot hold one of them.
     pub async fn write(self, requests: &[Arc<Request>], sender: &Sender) -> Vec<Written> {
         let mut body = Vec::with_capacity(requests.iter().map(|request| request.body.len() + 1).sum::<usize>() + 1);
-        let mut failed_keys = HashSet::new();
-        let mut add = |request: &Arc<Request>| {
-            if request.order.is_some_and(|key| failed_keys.contains(&key)) {
-                return Err(Error::transient("an earlier message with the same order key failed"));
-            }
-            self.format.append(&mut body, request).inspect_err(|_| failed_keys.extend(request.order)).map(|()| None)
-        };
-        let mut written: Vec<Written> = requests.iter().map(&mut add).collect();
-        let members = || requests.iter().zip(&written).filter(|(_, added)| added.is_ok()).map(|(request, _)| request);
-        let Some(first) = members().next() else { return written };
+        if let Err(results) = prepare_all(requests, |request| self.format.append(&mut body, request)) {
+            return results;
+        }
+        let Some(first) = requests.first() else { return Vec::new() };
 
         if self.format == Format::JsonArray {
             body.push(b']');
@@ -60,16 +53,14 @@ impl Batch {
             body: body.into(),
             headers: first.headers.clone(),
             fields: first.fields.clone(),
-            id: DeliveryId::covering(members().map(|request| request.id)),
-            wants_reply: members().any(|request| request.wants_reply),
+            id: DeliveryId::covering(requests.iter().map(|request| request.id)),
+            wants_reply: requests.iter().any(|request| request.wants_reply),
             ..Request::default()
         };
         if joined.headers.get("content-type").is_none() {
             joined.headers.push("content-type", self.format.content_type().as_bytes());
         }
-        let verdict = sender.send(&joined).await;
-        written.iter_mut().filter(|added| added.is_ok()).for_each(|member| member.clone_from(&verdict));
-        written
+        vec![sender.send(&joined).await.map_err(Error::shared); requests.len()]
     }
 }
 

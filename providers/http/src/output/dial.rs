@@ -11,8 +11,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
-use pipe_api::Error;
 use pipe_api::security::Tls;
+use pipe_api::{Error, ErrorKind};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OnceCell;
@@ -23,6 +23,16 @@ use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// How glibc, musl and macOS say that a name has no address, as opposed to a resolver that is silent.
+/// The standard library keeps only the text of a failed lookup.
+const NO_SUCH_HOST: [&str; 5] = [
+    "Name or service not known",
+    "No address associated with",
+    "Name does not resolve",
+    "Name has no usable address",
+    "nodename nor servname provided",
+];
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -56,8 +66,7 @@ impl Dialer {
 
     async fn through(&self, proxy: &Intercept, origin: &Uri) -> Result<Stream, Error> {
         let failed = |error: &dyn std::error::Error| {
-            Error::transient("cannot go through the proxy that HTTP_PROXY, HTTPS_PROXY or ALL_PROXY names")
-                .because(error)
+            Error::outage("cannot go through the proxy that HTTP_PROXY, HTTPS_PROXY or ALL_PROXY names").because(error)
         };
         if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) {
             return Err(failed(&Error::transient("SOCKS is not supported; add the host to NO_PROXY")));
@@ -80,9 +89,14 @@ async fn connect(uri: &Uri) -> Result<Stream, Error> {
     connector.set_nodelay(true);
     connector.set_keepalive(Some(TCP_KEEPALIVE));
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let stream =
-        connector.call(uri.clone()).await.map_err(|error| Error::transient("cannot connect").because(&error))?;
+    let stream = connector.call(uri.clone()).await.map_err(|error| cannot_connect(&error))?;
     Ok(Box::new(stream.into_inner()))
+}
+
+pub fn cannot_connect(cause: &dyn std::error::Error) -> Error {
+    let error = Error::outage("cannot connect").because(cause);
+    let text = error.to_string();
+    if NO_SUCH_HOST.iter().any(|words| text.contains(words)) { error.with_kind(ErrorKind::Missing) } else { error }
 }
 
 /// Makes TLS handshakes. Reading the system's authorities is slow, so it waits for the first one.
@@ -107,7 +121,7 @@ impl Handshaker {
             ServerName::try_from(host).map_err(|_| Error::permanent("no certificate can name the URL's host"))?;
         let stream = self.connector.get_or_try_init(|| self.load()).await?.connect(name, stream).await;
         let stream = stream.map_err(|error| {
-            Error::transient(format!("the TLS handshake failed: {error}; check `tls_config` and the certificate"))
+            Error::outage(format!("the TLS handshake failed: {error}; check `tls_config` and the certificate"))
         })?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
         Ok((Box::new(stream), is_http2))
@@ -136,5 +150,19 @@ impl Service<Uri> for ToProxy {
     fn call(&mut self, proxy: Uri) -> Self::Future {
         let handshaker = self.0.clone();
         Box::pin(async move { Ok(TokioIo::new(handshaker.secure(connect(&proxy).await?, &proxy).await?.0)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_name_is_missing_and_a_silent_resolver_is_an_outage() {
+        let kind = |detail| {
+            cannot_connect(&std::io::Error::other(format!("failed to lookup address information: {detail}"))).kind()
+        };
+        assert_eq!(kind("Name or service not known"), ErrorKind::Missing);
+        assert_eq!(kind("Temporary failure in name resolution"), ErrorKind::Outage);
     }
 }

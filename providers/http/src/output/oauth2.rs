@@ -162,7 +162,7 @@ impl Tokens {
     }
 }
 
-/// Always transient: nothing is wrong with the message.
+/// Always an outage: nothing is wrong with the message.
 fn no_token(reason: impl std::fmt::Display) -> Error {
-    Error::transient(format!("cannot get a token from `token_url`: {reason}"))
+    Error::outage(format!("cannot get a token from `token_url`: {reason}"))
 }

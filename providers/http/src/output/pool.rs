@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use pipe_api::Error;
 use pipe_api::security::Tls;
 
-use super::dial::{Dialer, Stream, is_https};
+use super::dial::{Dialer, Stream, cannot_connect, is_https};
 
 /// An idle connection is closed by the second sweep that finds it so.
 const SWEEP_EVERY: Duration = Duration::from_secs(12);
@@ -162,7 +162,7 @@ impl Pool {
         let (stream, is_http2) = self.dialer.dial(&self.uri, self.proxy.as_ref()).await?;
         self.may_share.store(is_http2, Relaxed);
         let connection = self.handshake(TokioIo::new(stream), is_http2).await;
-        connection.map_err(|error| Error::transient("cannot connect").because(&error))
+        connection.map_err(|error| cannot_connect(&error))
     }
 
     async fn handshake(&self, stream: TokioIo<Stream>, is_http2: bool) -> hyper::Result<Connection> {

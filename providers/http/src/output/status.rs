@@ -38,7 +38,7 @@ impl Statuses {
     /// `None` when the status means success.
     pub fn failure(&self, status: StatusCode) -> Option<ErrorKind> {
         match status.as_u16() {
-            status if self.retry.contains(&status) => Some(ErrorKind::Transient),
+            status if self.retry.contains(&status) => Some(ErrorKind::of_status(status).retried()),
             status if self.ok.contains(&status) => None,
             200..300 => None,
             status => Some(ErrorKind::of_status(status)),
@@ -58,5 +58,27 @@ pub fn error(kind: ErrorKind, response: Response<Bytes>) -> Error {
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
     let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    text.parse().map(Duration::from_secs).ok().or_else(until_date).map(|delay| delay.min(LONGEST_RETRY_AFTER))
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.or_else(until_date).map(|delay| delay.min(LONGEST_RETRY_AFTER))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_takes_any_number_that_is_a_duration() {
+        let millis = |text: &str| {
+            retry_after(&HeaderMap::from_iter([(RETRY_AFTER, text.parse().unwrap())])).map(|delay| delay.as_millis())
+        };
+        assert_eq!(["2", "2.0", "0.25", "99999"].map(millis), [2000, 2000, 250, 3_600_000].map(Some));
+        assert_eq!(["-1", "NaN", "inf", "1e99", "soon"].map(millis), [None; 5]);
+    }
+
+    #[test]
+    fn a_listed_status_is_retried_and_429_stays_throttling() {
+        let statuses = Statuses { ok: Vec::new(), retry: vec![404, 429] };
+        assert_eq!(statuses.failure(StatusCode::NOT_FOUND), Some(ErrorKind::Transient));
+        assert_eq!(statuses.failure(StatusCode::TOO_MANY_REQUESTS), Some(ErrorKind::Throttled));
+    }
 }

@@ -13,8 +13,12 @@ async fn send_all(relay: &Relay, bodies: &[&'static str]) -> Vec<u16> {
     join_all(bodies.iter().map(|body| relay.send(*body))).await
 }
 
+fn numbers(request: &pipe_testharness::Request) -> Vec<u64> {
+    serde_json::from_slice(&request.body).unwrap()
+}
+
 fn sorted_numbers(request: &pipe_testharness::Request) -> Vec<u64> {
-    let mut numbers: Vec<u64> = serde_json::from_slice(&request.body).unwrap();
+    let mut numbers = numbers(request);
     numbers.sort_unstable();
     numbers
 }
@@ -53,11 +57,12 @@ async fn a_message_that_is_not_json_fails_alone() {
 
 #[tokio::test]
 async fn the_reply_is_the_verdict_of_all() {
-    let sink = Sink::scripted(|request| async move { Answer::status([503, 400][request.index]) }).await;
+    let sink =
+        Sink::scripted(|request| async move { Answer::status(if request.index == 0 { 503 } else { 400 }) }).await;
     let relay = output(&of_three("json_array")).start(&sink.url("/")).await;
     assert_eq!(send_all(&relay, &["1", "2", "3"]).await, [502; 3]);
 
-    let [first, retry] = &sink.requests()[..] else { panic!("two requests should arrive") };
+    let [first, retry, ..] = &sink.requests()[..] else { panic!("the batch should be sent again") };
     assert_eq!(sorted_numbers(retry), [1, 2, 3]);
     assert_eq!(first.body, retry.body);
     assert_eq!(first.header("idempotency-key"), retry.header("idempotency-key"));
@@ -85,4 +90,58 @@ async fn an_ordered_input_fills_batches_in_order() {
     gateway.write_stdin("1\n2\n3\n4\n5\n6\n").await;
     assert_eq!(gateway.wait().await, Some(0));
     assert_eq!(sink.requests().iter().map(|sent| sent.text()).collect::<Vec<_>>(), ["[1,2,3]", "[4,5,6]"]);
+}
+
+/// Sends `0..50` under five order keys as one batch. Gives the numbers that failed, once the rest have arrived in order.
+async fn failures_among_fifty(sink: &Sink) -> Vec<u64> {
+    let mut gateway = Gateway::start(format!(
+        r#"
+        input "stdin" "lines" {{}}
+        output "stdout" "failures" {{}}
+        output "http" "api" {{
+          url = "{}"
+          batch {{
+            size = 50
+            wait = "1s"
+          }}
+        }}
+        pipe "copy" {{
+          input    = "lines"
+          order_by = "{{{{ JSON % 5 }}}}"
+          action {{ output = "api" }}
+          on_fail {{
+            output   = "failures"
+            template = "{{{{ Raw }}}}"
+          }}
+        }}"#,
+        sink.url("/")
+    ))
+    .await;
+    gateway.write_stdin(String::from_iter((0..50).map(|number| format!("{number}\n")))).await;
+    assert_eq!(gateway.wait().await, Some(0));
+
+    let failed = Vec::from_iter(gateway.stdout().lines().map(|line| line.parse().unwrap()));
+    let arrived = Vec::from_iter(sink.accepted().iter().flat_map(numbers));
+    for key in 0..5 {
+        let expected = Vec::from_iter((key..50).step_by(5).filter(|number| !failed.contains(number)));
+        assert_eq!(Vec::from_iter(arrived.iter().copied().filter(|number| number % 5 == key)), expected);
+    }
+    failed
+}
+
+#[tokio::test]
+async fn only_the_message_that_spoils_a_batch_fails() {
+    let sink =
+        Sink::scripted(
+            |request| async move { Answer::status(if numbers(&request).contains(&17) { 400 } else { 200 }) },
+        );
+    assert_eq!(failures_among_fifty(&sink.await).await, [17]);
+}
+
+#[tokio::test]
+async fn a_batch_that_is_too_large_arrives_in_parts() {
+    let sink = Sink::scripted(|request| async move { Answer::status(if request.body.len() > 30 { 413 } else { 200 }) });
+    let sink = sink.await;
+    assert_eq!(failures_among_fifty(&sink).await, [0; 0]);
+    assert!(sink.requests().len() > sink.accepted().len(), "no batch was too large");
 }
