@@ -28,8 +28,8 @@ impl Format {
         )
     }
 
-    pub fn lines<'a>(self, requests: impl Iterator<Item = &'a Arc<Request>> + Clone) -> Lines {
-        let mut text = Vec::with_capacity(requests.clone().map(|request| request.body.len() + 1).sum());
+    pub fn lines(self, requests: &[Arc<Request>]) -> Lines {
+        let mut text = Vec::with_capacity(requests.iter().map(|request| request.body.len() + 1).sum());
         let write = |request: &Arc<Request>| {
             match self {
                 Self::Lines => write_line(&mut text, &request.body, request.is_json),
@@ -40,7 +40,7 @@ impl Format {
             }
             text.len()
         };
-        Lines { ends: requests.map(write).collect(), text }
+        Lines { ends: requests.iter().map(write).collect(), text }
     }
 }
 

@@ -35,7 +35,7 @@ impl OutputSpec for Stdout {
 #[async_trait]
 impl Output for Stdout {
     async fn write(&self, batch: &[Arc<Request>]) -> Vec<Written> {
-        let lines = self.format.lines(batch.iter());
+        let lines = self.format.lines(batch);
         let printed =
             blocking(move || print(&lines.text).map_err(|cut| (lines.count_within(cut.length), describe(&cut.error))));
         let mut results = vec![Ok(None); batch.len()];
@@ -63,6 +63,6 @@ fn print(text: &[u8]) -> Result<(), CutShort> {
 fn describe(error: &io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Error::fatal("standard output was closed by the program that read it"),
-        _ => Error::transient(format!("cannot write to standard output: {error}")),
+        _ => Error::outage(format!("cannot write to standard output: {error}")),
     }
 }

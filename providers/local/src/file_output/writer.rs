@@ -1,12 +1,13 @@
 //! Spreads a batch over its files, and rotates them.
 
 use std::collections::hash_map::{Entry, HashMap};
+use std::iter::repeat_n;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use pipe_api::{Error, OrderKey, Request, Written};
+use pipe_api::{Error, ErrorKind, Request, Written};
 
 use super::FileOutputSpec;
 use super::appender::Appender;
@@ -46,27 +47,18 @@ impl Writer {
         self.open.clear();
     }
 
-    /// Neighbours that go to one file share a write. Nothing is written after a failure of its order key.
+    /// Neighbours that go to one file share a write. Nothing is written after a failure.
     fn append_in_order(&mut self, batch: &[Arc<Request>]) -> Vec<Written> {
         let path = self.spec.path.clone();
         let mut results = Vec::with_capacity(batch.len());
-        let mut failed_keys = HashMap::<OrderKey, Error>::new();
         for run in batch.chunk_by(|left, right| left.field(&path) == right.field(&path)) {
             let name = run[0].field(&path);
-            let earlier_failure = |request: &Request| failed_keys.get(&request.order?);
-            let lines = self.spec.format.lines(run.iter().filter(|request| earlier_failure(request).is_none()));
-            let mut count = 0;
-            let appended = self.append(name, &lines, &mut count).map_err(|error| self.describe(name, &error));
-
-            let mut outcomes = std::iter::repeat_n(Ok(None), count);
-            results.extend(run.iter().map(|request| match earlier_failure(request) {
-                Some(error) => Err(Error::transient(format!("it waits for an earlier message: {error}"))),
-                None => outcomes.next().unwrap_or_else(|| appended.clone().map(|()| None)),
-            }));
+            let (lines, mut count) = (self.spec.format.lines(run), 0);
+            let appended = self.append(name, &lines, &mut count);
+            results.extend(repeat_n(Ok(None), count));
             if let Err(error) = appended {
-                let failed =
-                    run.iter().zip(&results[results.len() - run.len()..]).filter(|(_, result)| result.is_err());
-                failed_keys.extend(failed.filter_map(|(request, _)| Some((request.order?, error.clone()))));
+                results.extend(repeat_n(Err(self.describe(name, &error)), run.len() - count));
+                break;
             }
         }
         results
@@ -112,7 +104,7 @@ impl Writer {
 
     fn sync(&mut self, name: &str) {
         if let Some(Err(error)) = self.open.get_mut(name).map(|(file, _)| file.sync()) {
-            self.failed_sync = Some(Error::transient(self.describe(name, &error)));
+            self.failed_sync = Some(self.describe(name, &error).with_kind(ErrorKind::Outage));
             self.open.remove(name);
         }
     }
@@ -123,12 +115,14 @@ impl Writer {
     }
 
     fn describe(&self, name: &str, error: &io::Error) -> Error {
-        use io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory};
-        let message = format!("cannot write to {}: {error}", self.spec.folder.join(name).display());
-        match error.kind() {
-            InvalidFilename | InvalidInput | IsADirectory | NotADirectory => Error::permanent(message),
-            _ => Error::transient(message),
-        }
+        use io::ErrorKind as Io;
+        let kind = match error.kind() {
+            Io::InvalidFilename | Io::InvalidInput | Io::IsADirectory | Io::NotADirectory => ErrorKind::Permanent,
+            Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge | Io::ReadOnlyFilesystem => ErrorKind::Outage,
+            Io::NotFound => ErrorKind::Missing,
+            _ => ErrorKind::Transient,
+        };
+        Error::new(kind, format!("cannot write to {}: {error}", self.spec.folder.join(name).display()))
     }
 }
 
