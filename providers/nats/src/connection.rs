@@ -81,9 +81,9 @@ impl Server {
                 "the NATS server refused the login; check `auth_basic`, `auth_bearer`, `auth_mtls` or `credentials`",
             ),
             ConnectErrorKind::Tls => {
-                Error::transient("cannot set up TLS with the NATS server; check `tls_config`").because(&error)
+                Error::outage("cannot set up TLS with the NATS server; check `tls_config`").because(&error)
             }
-            _ => Error::transient("cannot connect to the NATS server").because(&error),
+            _ => Error::outage("cannot connect to the NATS server").because(&error),
         })?;
         Ok(Connection { statistics: client.statistics(), client, lost })
     }
@@ -200,10 +200,10 @@ impl Connection {
 }
 
 pub fn connection_lost() -> Error {
-    Error::transient("the connection to the NATS server is down")
+    Error::outage("the connection to the NATS server is down")
 }
 
 /// The client fails to queue a command only when its connection has ended for good.
 pub fn client_failed(error: impl std::error::Error) -> Error {
-    Error::transient("the NATS client failed").because(&error)
+    Error::outage("the NATS client failed").because(&error)
 }

@@ -58,7 +58,7 @@ impl Api {
                 _ => Ok(Err(error)),
             },
             Err(error) if error.kind() == RequestErrorKind::NoResponders && !is_enabled() => Err(not_enabled("server")),
-            Err(error) => Err(Error::transient("JetStream did not answer").because(&error)),
+            Err(error) => Err(Error::outage("JetStream did not answer").because(&error)),
         }
     }
 }
@@ -74,8 +74,19 @@ pub fn refusal(purpose: &str, error: &jetstream::Error) -> Error {
     let kind = match error.kind() {
         // Another replica made the stream just now, and the next look finds it.
         ErrorCode::STREAM_NAME_EXIST => ErrorKind::Transient,
-        // The account's storage is full.
-        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED => ErrorKind::Transient,
+        ErrorCode::STREAM_TOO_MANY_REQUESTS => ErrorKind::Throttled,
+        // A full stream has the same code as a message that its store can never hold.
+        ErrorCode::STREAM_STORE_FAILED if error.to_string().contains("large") => ErrorKind::Transient,
+        ErrorCode::STREAM_STORE_FAILED
+        | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED
+        | ErrorCode::INSUFFICIENT_RESOURCES
+        | ErrorCode::STORAGE_RESOURCES_EXCEEDED
+        | ErrorCode::MEMORY_RESOURCES_EXCEEDED
+        | ErrorCode::CLUSTER_NOT_AVAILABLE
+        | ErrorCode::CLUSTER_NOT_LEADER
+        | ErrorCode::STREAM_OFFLINE
+        | ErrorCode::STREAM_OFFLINE_REASON => ErrorKind::Outage,
+        _ if error.code() == 429 => ErrorKind::Throttled,
         _ if error.code() == 400 => ErrorKind::Permanent,
         _ => ErrorKind::Transient,
     };

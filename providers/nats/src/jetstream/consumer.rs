@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pipe_api::Error;
 use pipe_api::config::Fields;
+use pipe_api::{Error, Redrive};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -71,7 +71,13 @@ impl ConsumerConfig {
         Duration::from_nanos(self.ack_wait)
     }
 
-    /// A limit on pulls that the consumer's owner has set.
+    /// JetStream has no dead-letter queue: past `max_deliver` it only stops delivering the message.
+    pub fn redrive(&self) -> Option<Redrive> {
+        let max_deliveries = self.limit("max_deliver").try_into().ok()?;
+        Some(Redrive { max_deliveries, dead_letters: false })
+    }
+
+    /// A limit that the consumer's owner has set.
     pub fn limit(&self, field: &str) -> usize {
         self.other.get(field).and_then(|limit| limit.as_u64()).filter(|limit| *limit > 0).unwrap_or(u64::MAX) as usize
     }

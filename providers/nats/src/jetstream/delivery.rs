@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_nats::Subject;
-use pipe_api::{Message, Meta, Origin};
+use pipe_api::{Message, Meta, Origin, Redrive};
 
 use super::consumer::Incarnation;
 use crate::wire;
@@ -14,6 +14,7 @@ pub struct Delivery {
     /// Takes the acknowledgement, and spells out the server's facts about the message.
     pub reply: Subject,
     subject: Subject,
+    redrive: Option<Redrive>,
 }
 
 /// The numbers that end a reply subject, counted from its end.
@@ -27,8 +28,13 @@ pub enum Fact {
 
 impl Delivery {
     /// `None` for a notice from the server, which has no reply subject.
-    pub fn decode(received: async_nats::Message, incarnation: &Arc<Incarnation>) -> Option<Message> {
-        let delivery = Self { incarnation: incarnation.clone(), reply: received.reply?, subject: received.subject };
+    pub fn decode(
+        received: async_nats::Message,
+        incarnation: &Arc<Incarnation>,
+        redrive: Option<Redrive>,
+    ) -> Option<Message> {
+        let delivery =
+            Self { incarnation: incarnation.clone(), reply: received.reply?, subject: received.subject, redrive };
         let stored_at = UNIX_EPOCH + Duration::from_nanos(delivery.number(Fact::StoredAtNanos));
         Some(wire::decode(&received.payload, &received.headers, stored_at, Arc::new(delivery)))
     }
@@ -67,5 +73,9 @@ impl Origin for Delivery {
 
     fn deliveries(&self) -> u32 {
         self.number(Fact::Deliveries).try_into().unwrap_or(u32::MAX)
+    }
+
+    fn redrive(&self) -> Option<Redrive> {
+        self.redrive
     }
 }

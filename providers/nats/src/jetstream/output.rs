@@ -7,7 +7,7 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::message::OutboundMessage;
 use async_nats::{StatusCode, Subject, jetstream};
 use pipe_api::config::Fields;
-use pipe_api::{Context, Error, Output, OutputSpec, OutputTraits, Request, Written, async_trait};
+use pipe_api::{Context, Error, ErrorKind, Output, OutputSpec, OutputTraits, Request, Written, async_trait};
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -45,6 +45,7 @@ impl OutputSpec for QueueOutputSpec {
             destination: self.destination.clone(),
             need: self.need.clone(),
             stream_in_doubt: AtomicBool::new(false),
+            is_covered: AtomicBool::new(false),
             inboxes: Inboxes::default(),
             patience: patience(context),
         };
@@ -59,6 +60,8 @@ struct QueueOutput {
     need: Arc<Need>,
     /// No stream answered a message, so the next write looks for it again.
     stream_in_doubt: AtomicBool,
+    /// At the last look, a stream held every subject that a message can choose.
+    is_covered: AtomicBool,
     inboxes: Inboxes,
     patience: Duration,
 }
@@ -70,7 +73,7 @@ impl Output for QueueOutput {
         let published = timeout(self.patience, self.api.connection.while_up(self.publish(batch, &mut results))).await;
         let unconfirmed = || match &published {
             Ok(Err(error)) => Err(error.clone()),
-            _ => self.doubt_stream("JetStream did not confirm the message in time"),
+            _ => self.doubt_stream(ErrorKind::Transient, "JetStream did not confirm the message in time"),
         };
         results.into_iter().map(|result| result.unwrap_or_else(unconfirmed).map(|()| None)).collect()
     }
@@ -78,7 +81,9 @@ impl Output for QueueOutput {
 
 impl QueueOutput {
     async fn find_stream(&self) -> Result<(), Error> {
-        match self.need.meet(&self.api).await?.as_slice() {
+        let streams = self.need.meet(&self.api).await?;
+        self.is_covered.store(streams.iter().any(|stream| self.need.is_covered_by(stream)), Relaxed);
+        match streams.as_slice() {
             [stream] => self.need.check(&self.api, stream).await,
             _ => Ok(()),
         }
@@ -87,7 +92,7 @@ impl QueueOutput {
     /// Sends the whole batch, then collects the confirmations from one inbox.
     async fn publish(&self, batch: &[Arc<Request>], results: &mut [Option<Result<(), Error>>]) -> Result<(), Error> {
         if self.stream_in_doubt.swap(false, Relaxed) {
-            self.find_stream().await.or_else(|error| self.doubt_stream(error))?;
+            self.find_stream().await.or_else(|error| self.doubt_stream(error.kind().retried(), error))?;
         }
         let mut inbox = self.inboxes.take(&self.api.connection.client).await?;
         let first = inbox.next_number();
@@ -130,7 +135,11 @@ impl QueueOutput {
             seq: Option<u64>,
         }
         if reply.status == Some(StatusCode::NO_RESPONDERS) {
-            return Some(self.doubt_stream("no JetStream stream holds the message's subject; make one that does"));
+            // A stream that has no leader looks the same as none.
+            let kind = if self.is_covered.load(Relaxed) { ErrorKind::Outage } else { ErrorKind::Missing };
+            return Some(
+                self.doubt_stream(kind, "no JetStream stream holds the message's subject; make one that does"),
+            );
         }
         match serde_json::from_slice(&reply.payload).ok()? {
             Confirmation { error: Some(error), .. } => Some(Err(refusal("store the message in JetStream", &error))),
@@ -139,8 +148,8 @@ impl QueueOutput {
         }
     }
 
-    fn doubt_stream(&self, reason: impl std::fmt::Display) -> Result<(), Error> {
+    fn doubt_stream(&self, kind: ErrorKind, reason: impl std::fmt::Display) -> Result<(), Error> {
         self.stream_in_doubt.store(true, Relaxed);
-        Err(Error::transient(reason))
+        Err(Error::new(kind, reason))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_nats::message::OutboundMessage;
 use async_nats::{StatusCode, Subject};
 use futures_util::FutureExt;
-use pipe_api::{Error, Message, Room};
+use pipe_api::{Error, Message, Redrive, Room};
 use serde_json::json;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -35,6 +35,7 @@ pub struct Puller {
     connection: Connection,
     generation: u64,
     incarnation: Arc<Incarnation>,
+    redrive: Option<Redrive>,
     subject: Subject,
     inbox: Inbox,
     largest: Room,
@@ -62,6 +63,7 @@ impl Puller {
         let (incarnation, info) = consumer.attach().await?;
         Ok(Self {
             ack_wait: info.config.ack_wait(),
+            redrive: info.config.redrive(),
             subject: format!("$JS.API.{}", consumer.subject("MSG.NEXT", &incarnation.stream)).into(),
             inbox: Inbox::open(&connection.client).await?,
             largest: Room {
@@ -101,7 +103,8 @@ impl Puller {
     /// Gives the messages that have arrived and were not read.
     pub async fn close(self) -> Result<Vec<Message>, Error> {
         let unread = self.inbox.close().await?;
-        let unread = unread.into_iter().filter_map(|received| Delivery::decode(received, &self.incarnation));
+        let unread =
+            unread.into_iter().filter_map(|received| Delivery::decode(received, &self.incarnation, self.redrive));
         Ok(self.recovered.into_values().chain(unread).collect())
     }
 
@@ -171,7 +174,7 @@ impl Puller {
         if received.reply.is_none() {
             return self.heed(&received);
         }
-        if let Some(message) = Delivery::decode(received, &self.incarnation) {
+        if let Some(message) = Delivery::decode(received, &self.incarnation, self.redrive) {
             batch.add(message);
         }
         self.open.take_if(|pull| {

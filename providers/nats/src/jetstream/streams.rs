@@ -119,6 +119,11 @@ impl Need {
         Ok(found)
     }
 
+    /// Whether `stream` is known to hold every subject that the block can give.
+    pub fn is_covered_by(&self, stream: &Stream) -> bool {
+        self.pattern.is_some() && self.is_met_by(stream)
+    }
+
     fn is_met_by(&self, stream: &Stream) -> bool {
         let is_held = |pattern: &String| stream.config.subjects.iter().any(|subject| covers(subject, pattern));
         self.pattern.as_ref().is_none_or(is_held)

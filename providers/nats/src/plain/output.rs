@@ -70,15 +70,11 @@ impl Publisher {
 
     async fn publish(&self, batch: &[Arc<Request>]) -> Result<Vec<Written>, Error> {
         let mut results = Vec::with_capacity(batch.len());
-        let mut failed_keys = Vec::new();
         for request in batch {
-            let result = match request.order {
-                Some(key) if failed_keys.contains(&key) => {
-                    Err(Error::transient("an earlier message of its key failed"))
-                }
-                _ => self.send(request, None).await.inspect_err(|_| failed_keys.extend(request.order)),
-            };
-            results.push(result.map(|()| None));
+            results.push(self.send(request, None).await.map(|()| None));
+            if results.last().is_some_and(Result::is_err) {
+                break;
+            }
         }
         self.connection.client.flush().await.map_err(client_failed)?;
         Ok(results)
@@ -133,7 +129,7 @@ impl Output for Requester {
 /// A service's error code is read as an HTTP status, which is the custom.
 fn judge(reply: async_nats::Message) -> Result<Reply, Error> {
     if reply.status == Some(StatusCode::NO_RESPONDERS) {
-        return Err(Error::transient("no service is subscribed to the request's subject"));
+        return Err(Error::outage("no service is subscribed to the request's subject"));
     }
     let headers: Headers = wire::pairs(&reply.headers).collect();
     if headers.get(ERROR).or(headers.get(ERROR_CODE)).is_none() {
