@@ -30,7 +30,8 @@ pub fn partition_count(
         if let Some(found) = metadata.topics().first() {
             match found.error().map(Code::from) {
                 None if !found.partitions().is_empty() => return Ok(Some(found.partitions().len() as i32)),
-                None | Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => {}
+                None | Some(Code::UnknownTopicOrPartition) => {}
+                Some(Code::LeaderNotAvailable) if Instant::now() < deadline => {}
                 Some(code) => return Err(KafkaError::MetadataFetch(code)),
             }
         }

@@ -1,5 +1,6 @@
 //! The output: an idempotent producer that keeps each order key in order.
 
+mod failure;
 mod producer;
 mod topics;
 mod waves;

@@ -16,6 +16,7 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Statistics};
 
+use super::failure::code_of;
 use crate::health::Health;
 use crate::threads::Tended;
 use crate::{cluster, native};
@@ -34,16 +35,11 @@ const TURN: Duration = Duration::from_millis(100);
 
 /// Adds the timing that follows from an output's `timeout`.
 pub fn set_timing(config: &mut ClientConfig, timeout: Duration) {
-    // These can cut a wave into several batches, which must then go one at a time.
-    if ["linger.ms", "batch.num.messages"].iter().any(|name| config.get(name).is_some()) {
-        config.set("max.in.flight", "1");
-    }
     let record_timeout = (timeout * 3 / 4).as_millis().clamp(100, i32::MAX as u128);
     config.set("message.timeout.ms", record_timeout.to_string());
-    if config.get("linger.ms").is_none() {
-        // It only holds a wave back while that is being queued.
-        config.set("linger.ms", (record_timeout / 2).min(1000).to_string());
-    }
+    // It only holds a wave back while that is being queued. A shorter one would cut the wave into
+    // several batches, and the later ones would land even if the first was refused.
+    config.set("linger.ms", (record_timeout / 2).min(1000).to_string());
 }
 
 pub type Client = BaseProducer<Reports>;
@@ -137,8 +133,4 @@ impl ProducerContext for Reports {
             self.failures.lock().push((index, code_of(error)));
         }
     }
-}
-
-fn code_of(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Unknown)
 }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pipe_api::{Error, Request};
+use pipe_api::{Error, ErrorKind, Request};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::Producer as _;
 use tokio::runtime::Handle;
 
+use super::failure::{code_of, kind_of};
 use super::producer::Client;
 use crate::cluster::{self, REQUEST_TIMEOUT};
 use crate::health::Health;
@@ -118,16 +118,19 @@ impl Topics {
         name: &str,
         deadline: Instant,
     ) -> Found {
-        let failed = |error| self.health.explain(format_args!("cannot look up the topic `{name}`"), error);
+        let failed = |error| {
+            let kind = kind_of(code_of(&error)).retried();
+            self.health.explain(format_args!("cannot look up the topic `{name}`"), error).with_kind(kind)
+        };
         let partitions = topic::partition_count(client.client(), name, deadline).map_err(failed)?;
-        let partitions =
-            partitions.ok_or_else(|| Error::transient(format!("the topic `{name}` does not exist; create it")))?;
+        let partitions = partitions
+            .ok_or_else(|| Error::new(ErrorKind::Missing, format!("the topic `{name}` does not exist; create it")))?;
 
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let described = runtime.block_on(admin.describe_configs([&ResourceSpecifier::Topic(name)], &options));
         let settings: Option<ConfigResource> = match described {
             // Silence says nothing about the topic, and a guess would refuse records that it takes.
-            Err(error @ KafkaError::AdminOp(code)) if is_silence(code) => return Err(failed(error)),
+            Err(error) if kind_of(code_of(&error)) == ErrorKind::Outage => return Err(failed(error)),
             described => described.ok().and_then(|mut all| all.pop()?.ok()),
         };
         let setting = |name| settings.as_ref()?.get(name)?.value.as_deref();
@@ -141,8 +144,4 @@ impl Topics {
             is_compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
         })
     }
-}
-
-fn is_silence(code: Code) -> bool {
-    matches!(code, Code::OperationTimedOut | Code::RequestTimedOut | Code::BrokerTransportFailure)
 }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use pipe_api::OrderKey;
+use pipe_api::{OrderKey, Room};
 
 /// From each record's order key and topic: the indexes of the records in each wave, in the order of the batch.
 pub fn plan<'a>(records: impl ExactSizeIterator<Item = (Option<OrderKey>, &'a str)>) -> VecDeque<Vec<usize>> {
@@ -27,17 +27,17 @@ pub fn plan<'a>(records: impl ExactSizeIterator<Item = (Option<OrderKey>, &'a st
     waves
 }
 
-/// Cuts a wave into pieces that each fit one batch of `batch_size` bytes, or are one record.
-pub fn cut(mut wave: &[usize], batch_size: usize, size_of: impl Fn(usize) -> usize) -> impl Iterator<Item = &[usize]> {
+/// Cuts a wave into pieces that each fit one `batch`, or are one record.
+pub fn cut(mut wave: &[usize], batch: Room, size_of: impl Fn(usize) -> usize) -> impl Iterator<Item = &[usize]> {
     const BATCH_FRAMING: usize = 512;
     const RECORD_FRAMING: usize = 40;
     std::iter::from_fn(move || {
         let mut total = BATCH_FRAMING;
         let fits = |&&index: &&usize| {
             total += size_of(index) + RECORD_FRAMING;
-            total <= batch_size
+            total <= batch.bytes
         };
-        let count = wave.iter().take_while(fits).count();
+        let count = wave.iter().take(batch.count).take_while(fits).count();
         wave.split_off(..count.max(1))
     })
 }

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use pipe_testharness::{PATIENCE, eventually, run, server, unique};
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedMessage;
@@ -53,6 +55,18 @@ impl Topic {
         ADMIN.create_partitions([&grown], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
         self.partitions = partitions;
         self.await_leaders().await;
+    }
+
+    /// Makes it a compacted topic, and waits until the broker refuses a record without a key.
+    pub async fn compact(&self) {
+        let (topic, options) = (ResourceSpecifier::Topic(&self.name), AdminOptions::new());
+        let change = AlterConfig::new(topic).set("cleanup.policy", "compact");
+        ADMIN.alter_configs([&change], &options).await.unwrap().remove(0).unwrap();
+        eventually("a record without a key to be refused", async || {
+            let producer: FutureProducer = client().create().unwrap();
+            producer.send_result(self.record().payload(b"probe")).unwrap().await.unwrap().is_err()
+        })
+        .await;
     }
 
     pub async fn delete(self) -> String {

@@ -132,6 +132,32 @@ async fn a_record_that_only_the_broker_refuses_fails_alone() {
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn nothing_lands_behind_a_batch_that_the_broker_refuses() {
+    let (source, mut destination) = (Topic::new(1).await, Topic::new(1).await);
+    let output = destination.fields() + "properties = { \"batch.num.messages\" = 4, \"linger.ms\" = 0 }";
+    let fields = "order_by = \"{{ 1 }}\"\non_fail { output = \"failures\" }";
+    let config =
+        from_kafka(source.input()) + &to_kafka(output) + "output \"stdout\" \"failures\" {}\n" + &pipe(fields, "");
+    let gateway = pipe_testharness::Gateway::start(config).await;
+    source.send_numbers(0..1).await;
+    destination.records(1).await;
+
+    // The output still knows the topic as it was, so only the broker objects to the missing key.
+    destination.compact().await;
+    let texts = Vec::from_iter((1..30).map(|number| number.to_string()));
+    let mut records =
+        Vec::from_iter(texts.iter().map(|text| source.record().key(text.as_bytes()).payload(text.as_bytes())));
+    records.insert(10, source.record().payload(b"no key"));
+    source.send(records).await;
+
+    assert_eq!(gateway.wait_for_lines(1).await, ["no key"]);
+    let probes = destination.texts(1).await.iter().filter(|text| *text == "probe").count();
+    let arrived = destination.texts(30 + probes).await.into_iter().filter(|text| text != "probe");
+    assert_eq!(String::from_iter(arrived.map(|text| text + "\n")), lines(0..30));
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn nothing_of_a_key_lands_behind_its_held_record() {
     let source = Topic::new(1).await;
     let mut destination = Topic::named(unique("pipe"), 1, &[("max.message.bytes", "2000")]).await;
