@@ -1,4 +1,4 @@
-//! Sends a batch so that a message that the destination cannot hold fails alone.
+//! Sends those messages of a batch that the destination can hold, in one call.
 
 use pipe_api::{Error, Request, Written, async_trait};
 
@@ -17,28 +17,20 @@ pub trait Destination: Sync {
 /// Returns one result for each request, in order.
 pub async fn write(destination: &impl Destination, requests: &[&Request]) -> Vec<Written> {
     let mut results = vec![Ok(None); requests.len()];
-    let mut calls = vec![Vec::from_iter(0..requests.len())];
-    while let Some(mut indexes) = calls.pop() {
-        let mut entries = Vec::with_capacity(indexes.len());
-        indexes.retain(|&index| {
-            let entry = destination.entry(index, requests[index]);
-            entry.map(|entry| entries.push(entry)).map_err(|error| results[index] = Err(error)).is_ok()
-        });
-        if entries.is_empty() {
-            continue;
-        }
-        match destination.send(entries).await {
-            Ok(answers) => {
-                let mut answers = answers.into_iter();
-                indexes.iter().for_each(|&index| results[index] = answers.next().unwrap_or_else(unanswered));
+    let (mut indexes, mut entries) = (Vec::with_capacity(requests.len()), Vec::with_capacity(requests.len()));
+    for (index, request) in requests.iter().enumerate() {
+        match destination.entry(index, request) {
+            Ok(entry) => {
+                indexes.push(index);
+                entries.push(entry);
             }
-            // One entry broke a rule that we do not know and took the call with it; halving finds it.
-            Err(error) if !error.is_transient() && indexes.len() > 1 => {
-                calls.push(indexes.split_off(indexes.len() / 2));
-                calls.push(indexes);
-            }
-            Err(error) => indexes.iter().for_each(|&index| results[index] = Err(error.clone())),
+            Err(error) => results[index] = Err(error),
         }
+    }
+    if !entries.is_empty() {
+        let answers = destination.send(entries).await.unwrap_or_else(|error| vec![Err(error.shared()); indexes.len()]);
+        let mut answers = answers.into_iter();
+        indexes.into_iter().for_each(|index| results[index] = answers.next().unwrap_or_else(unanswered));
     }
     results
 }

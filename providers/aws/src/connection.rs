@@ -81,7 +81,7 @@ fn without_credentials(error: CredentialsError) -> Error {
              or give the machine or container a role",
         ),
         CredentialsError::InvalidConfiguration(_) => Error::permanent("cannot load AWS credentials").because(&error),
-        _ => Error::transient("cannot load AWS credentials").because(&error),
+        _ => Error::outage("cannot load AWS credentials").because(&error),
     }
 }
 

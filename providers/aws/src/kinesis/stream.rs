@@ -51,7 +51,7 @@ impl Stream {
         match call.set_stream_name(self.name.clone()).set_stream_arn(self.arn.clone()).send().await {
             Ok(reply) => match reply.stream_description_summary {
                 Some(summary) if summary.stream_status != StreamStatus::Creating => Ok(Some(summary)),
-                _ => Err(Error::transient("the Kinesis stream is still being created")),
+                _ => Err(Error::outage("the Kinesis stream is still being created")),
             },
             Err(error) if failure::is_denied(&error) => Ok(None),
             Err(error) if failure::is_missing(&error) => Err(failure::missing("stream", &self.text)),

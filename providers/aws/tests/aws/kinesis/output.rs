@@ -69,6 +69,26 @@ async fn partial_failures_do_not_reorder_a_key() {
 
 #[tokio::test]
 #[ignore = "needs Kinesis"]
+async fn throttling_sends_nothing_to_on_fail() {
+    let mut stream = Stream::create().await;
+    // The stream takes other records meanwhile, and the last ones are refused more often than they have attempts.
+    let proxy = Proxy::start(stream.kinesis.clone(), |call| match (call.action, call.index) {
+        ("PutRecords", 0) => Fault::Refuse(400, "ProvisionedThroughputExceededException"),
+        ("PutRecords", 1..10) => throttled(2),
+        _ => Fault::None,
+    })
+    .await;
+    let config = from_stdin("kinesis", &(stream.at(&proxy.url()) + "concurrency = 1"), "");
+    let config = config.replace("order_by", "retry {\nbackoff = \"10ms\"\nmax_backoff = \"50ms\"\n}\norder_by");
+    let lines = Vec::from_iter((10..20).map(|n| n.to_string()));
+
+    let errors = send_lines(config, &lines).await;
+    assert!(errors.is_empty(), "{errors:?}");
+    assert_eq!(bodies(&consume(&mut stream, 10).await), lines);
+}
+
+#[tokio::test]
+#[ignore = "needs Kinesis"]
 async fn messages_without_any_key_spread_over_the_shards() {
     let mut stream = Stream::create().await;
     send_lines(from_stdin("kinesis", &stream.output(), ""), &["line"; 60]).await;
