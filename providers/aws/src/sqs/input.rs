@@ -9,11 +9,12 @@ use pipe_api::{
 };
 use tokio::sync::Mutex;
 
+use super::MAX_VISIBILITY;
 use super::leases::Leases;
 use super::polls::Polls;
 use super::queue::Address;
 use super::received::Received;
-use super::{MAX_VISIBILITY, whole_seconds};
+use super::returns::Returns;
 use crate::connection::Plain;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -64,7 +65,8 @@ impl InputSpec for Spec {
         let queue = Arc::new(queue);
         Ok(Source::Reader(Box::new(Receiver {
             visibility: queue.visibility,
-            polls: Mutex::new(Polls::new(queue.clone(), whole_seconds(self.wait), self.unwrap_sns)),
+            polls: Mutex::new(Polls::new(queue.clone(), self.wait, self.unwrap_sns)),
+            returns: Returns::new(&queue),
             leases: Leases::new(queue),
             monitor: context.monitor.clone(),
         })))
@@ -74,6 +76,7 @@ impl InputSpec for Spec {
 struct Receiver {
     visibility: Duration,
     polls: Mutex<Polls>,
+    returns: Returns,
     leases: Leases,
     monitor: Arc<dyn Monitor>,
 }
@@ -90,7 +93,7 @@ impl Input for Receiver {
     async fn read(&self, room: Room) -> Result<Option<Vec<Message>>, Error> {
         let mut polls = self.polls.lock().await;
         loop {
-            polls.start(room);
+            polls.start(room, &self.returns);
             let mut messages = match polls.next().await {
                 Some(Ok(messages)) => messages,
                 // The engine backs off after an error, and what other polls brought would wait for that.
@@ -122,8 +125,11 @@ impl Input for Receiver {
         for Settlement { receipt, verdict } in settlements {
             let Some(received) = receipt.downcast_ref::<Received>() else { continue };
             match verdict {
-                Verdict::Ack(_) => delivered.push(received),
-                Verdict::HandBack { delay, .. } => failed.push((received, *delay)),
+                Verdict::Ack(_) => {
+                    self.returns.delete(received);
+                    delivered.push(received);
+                }
+                Verdict::HandBack { delay, .. } => failed.push((received, self.returns.hand_back(received, *delay))),
             }
         }
         let (deleted, handed_back) = tokio::join!(self.leases.delete(delivered), self.leases.hand_back(failed));
@@ -135,7 +141,9 @@ impl Input for Receiver {
     }
 
     async fn extend(&self, receipts: &[Receipt]) -> Result<(), Error> {
-        self.leases.renew(Vec::from_iter(receipts.iter().filter_map(|receipt| receipt.downcast_ref()))).await
+        let messages = Vec::from_iter(receipts.iter().filter_map(|receipt| receipt.downcast_ref::<Received>()));
+        messages.iter().for_each(|message| self.returns.keep(message));
+        self.leases.renew(messages).await
     }
 
     async fn close(&self) -> Result<(), Error> {

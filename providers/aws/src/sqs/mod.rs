@@ -7,6 +7,7 @@ pub mod output;
 mod polls;
 mod queue;
 mod received;
+mod returns;
 mod sns;
 
 use std::time::Duration;

@@ -5,22 +5,24 @@
 //! for what they bring, and no message waits here while its visibility runs out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_sdk_sqs::types::Message as Sent;
 use pipe_api::{Error, Message, Room};
 use tokio::task::JoinSet;
 
 use super::queue::Queue;
-use super::{MAX_BATCH, received, whole_seconds};
+use super::returns::Returns;
+use super::{received, whole_seconds};
 use crate::failure;
 
 const MAX_POLLS: usize = 16;
 /// Polls that follow a successful one wait only this long, so that the extra ones end with the burst.
-const BUSY_WAIT_SECONDS: i32 = 1;
+const BUSY_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Polls {
     queue: Arc<Queue>,
-    wait_seconds: i32,
+    wait: Duration,
     unwrap_sns: bool,
     /// Each with how many messages it asked for.
     running: JoinSet<(usize, Result<Vec<Message>, Error>)>,
@@ -31,24 +33,25 @@ pub struct Polls {
 }
 
 impl Polls {
-    pub fn new(queue: Arc<Queue>, wait_seconds: i32, unwrap_sns: bool) -> Self {
-        Self { queue, wait_seconds, unwrap_sns, running: JoinSet::new(), asked: 0, wanted: 1, is_busy: false }
+    pub fn new(queue: Arc<Queue>, wait: Duration, unwrap_sns: bool) -> Self {
+        Self { queue, wait, unwrap_sns, running: JoinSet::new(), asked: 0, wanted: 1, is_busy: false }
     }
 
     /// Starts as many polls as are wanted and fit in `room`.
-    pub fn start(&mut self, room: Room) {
+    pub fn start(&mut self, room: Room, returns: &Returns) {
         let fitting = room.count.min(room.bytes.div_ceil(self.queue.max_message_bytes)).max(1);
         while self.running.len() < self.wanted {
-            let count = fitting.saturating_sub(self.asked).min(MAX_BATCH);
-            if count < MAX_BATCH && !self.running.is_empty() {
+            let wait = if self.is_busy { BUSY_WAIT } else { self.wait };
+            let size = returns.poll_size(wait);
+            let count = fitting.saturating_sub(self.asked).min(size);
+            if count < size && !self.running.is_empty() {
                 break;
             }
             self.asked += count;
             let (queue, unwrap_sns) = (self.queue.clone(), self.unwrap_sns);
-            let wait_seconds = if self.is_busy { BUSY_WAIT_SECONDS } else { self.wait_seconds };
             self.running.spawn(async move {
                 let convert = |sent| received::message(&queue, sent, unwrap_sns);
-                (count, receive(&queue, count, wait_seconds).await.map(|sent| sent.into_iter().map(convert).collect()))
+                (count, receive(&queue, count, wait).await.map(|sent| sent.into_iter().map(convert).collect()))
             });
         }
     }
@@ -68,7 +71,7 @@ impl Polls {
         self.is_busy = brought > 0;
         self.wanted = match brought {
             0 => 1,
-            1 => self.wanted,
+            1 if asked > 1 => self.wanted,
             _ => MAX_POLLS.min(self.wanted + 1),
         };
         Some(result)
@@ -76,11 +79,11 @@ impl Polls {
 }
 
 /// Every failure is transient: an input that has opened waits for its queue to come back.
-async fn receive(queue: &Queue, count: usize, wait_seconds: i32) -> Result<Vec<Sent>, Error> {
+async fn receive(queue: &Queue, count: usize, wait: Duration) -> Result<Vec<Sent>, Error> {
     let call = queue.client.receive_message().queue_url(&queue.url);
     let reply = call
         .max_number_of_messages(count as i32)
-        .wait_time_seconds(wait_seconds)
+        .wait_time_seconds(whole_seconds(wait))
         .visibility_timeout(whole_seconds(queue.visibility))
         .message_attribute_names("All")
         .set_message_system_attribute_names(Some(received::SYSTEM_ATTRIBUTES.into()))

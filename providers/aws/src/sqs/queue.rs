@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_sqs::types::QueueAttributeName::{MaximumMessageSize, VisibilityTimeout};
-use pipe_api::Error;
+use aws_sdk_sqs::types::QueueAttributeName::{MaximumMessageSize, RedrivePolicy, VisibilityTimeout};
 use pipe_api::config::{Fields, Text};
+use pipe_api::{Error, Redrive};
+use serde_json::Value;
 
 use super::MAX_BYTES;
 use crate::connection::{Connection, web_url};
@@ -29,6 +30,7 @@ pub struct Queue {
     pub is_fifo: bool,
     pub max_message_bytes: usize,
     pub visibility: Duration,
+    pub redrive: Option<Redrive>,
 }
 
 impl Address {
@@ -51,8 +53,8 @@ impl Address {
     pub async fn find(&self, client: &Client, queue: &str) -> Result<Queue, Error> {
         let url = if self.is_url { queue.to_owned() } else { self.url_of(client, queue).await? };
         let call = client.get_queue_attributes().queue_url(&url);
-        let attributes = match call.attribute_names(MaximumMessageSize).attribute_names(VisibilityTimeout).send().await
-        {
+        let names = vec![MaximumMessageSize, VisibilityTimeout, RedrivePolicy];
+        let attributes = match call.set_attribute_names(Some(names)).send().await {
             Ok(reply) => reply.attributes.unwrap_or_default(),
             // A role may be allowed to send or receive and nothing else.
             Err(error) if failure::is_denied(&error) => Default::default(),
@@ -64,6 +66,7 @@ impl Address {
             is_fifo: is_fifo(&url),
             max_message_bytes: number(MaximumMessageSize).map_or(MAX_BYTES, |bytes| bytes as usize),
             visibility: number(VisibilityTimeout).map_or(DEFAULT_VISIBILITY, |s| Duration::from_secs(s.into())),
+            redrive: attributes.get(&RedrivePolicy).and_then(|policy| parse_redrive(policy)),
             url,
         })
     }
@@ -92,6 +95,13 @@ impl Queue {
 
 pub fn is_fifo(queue: &str) -> bool {
     queue.ends_with(".fifo")
+}
+
+/// The count is a number or a string, depending on who wrote the policy.
+fn parse_redrive(policy: &str) -> Option<Redrive> {
+    let count = &serde_json::from_str::<Value>(policy).ok()?["maxReceiveCount"];
+    let count = count.as_u64().or_else(|| count.as_str()?.parse().ok()).filter(|&count| count > 0)?;
+    Some(Redrive { max_deliveries: count.try_into().ok()?, dead_letters: true })
 }
 
 fn is_name(name: &str) -> bool {
@@ -124,6 +134,13 @@ mod tests {
     fn located(url: &str) -> Result<(Option<String>, Option<String>), &'static str> {
         let mut connection = Connection { region: None, endpoint: None };
         locate(url, &mut connection).map(|()| (connection.region, connection.endpoint))
+    }
+
+    #[test]
+    fn a_redrive_policy_counts_only_if_its_limit_can_be_read() {
+        let limit = |policy| parse_redrive(policy).map(|redrive| redrive.max_deliveries);
+        assert_eq!([r#"{"maxReceiveCount":3}"#, r#"{"maxReceiveCount":"3"}"#].map(limit), [Some(3); 2]);
+        assert_eq!(["", "[]", "{}", r#"{"maxReceiveCount":0}"#].map(limit), [None; 4]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use aws_sdk_sqs::types::MessageSystemAttributeName::{self, ApproximateReceiveCount, MessageGroupId, SentTimestamp};
-use pipe_api::{Bytes, Headers, Message, Meta, OrderKey, Origin};
+use pipe_api::{Bytes, Headers, Message, Meta, OrderKey, Origin, Redrive};
 
 use super::entry::attribute_value;
 use super::queue::Queue;
@@ -16,7 +16,9 @@ pub const SYSTEM_ATTRIBUTES: [MessageSystemAttributeName; 3] = [ApproximateRecei
 
 pub struct Received {
     queue: Arc<Queue>,
-    id: String,
+    pub id: String,
+    /// Only on a FIFO queue.
+    pub group: Option<OrderKey>,
     deliveries: u32,
     notification: Option<Box<Notification>>,
     pub handle: String,
@@ -43,17 +45,18 @@ pub fn message(queue: &Arc<Queue>, sent: aws_sdk_sqs::types::Message, unwrap_sns
         notification.move_attributes_to(&mut headers);
     }
 
-    let at = Instant::now();
+    let (at, group) = (Instant::now(), key.as_ref().filter(|_| queue.is_fifo).map(OrderKey::of));
     Message {
         body: body.into(),
         tombstone: false,
-        order: key.as_ref().filter(|_| queue.is_fifo).map(OrderKey::of),
+        order: group,
         key,
         headers,
         timestamp: sent_at.and_then(|since| UNIX_EPOCH.checked_add(since)).unwrap_or_else(SystemTime::now),
         origin: Arc::new(Received {
             queue: queue.clone(),
             id: sent.message_id.unwrap_or_default(),
+            group,
             deliveries: system.get(&ApproximateReceiveCount).and_then(|count| count.parse().ok()).unwrap_or(1),
             notification,
             handle: sent.receipt_handle.unwrap_or_default(),
@@ -83,6 +86,10 @@ impl Origin for Received {
 
     fn deliveries(&self) -> u32 {
         self.deliveries
+    }
+
+    fn redrive(&self) -> Option<Redrive> {
+        self.queue.redrive
     }
 
     fn is_revoked(&self) -> bool {

@@ -28,9 +28,7 @@ async fn messages_that_wait_for_a_slow_destination_are_renewed() {
 #[tokio::test]
 #[ignore = "needs SQS"]
 async fn a_failed_message_comes_back_ever_later_until_it_is_redriven() {
-    let mut dead = Standard::create().await;
-    let policy = json!({ "deadLetterTargetArn": dead.attributes().await["QueueArn"], "maxReceiveCount": 2 });
-    let queue = Standard::with(json!({ "RedrivePolicy": policy.to_string() })).await;
+    let (queue, mut dead) = Standard::with_dead_letters(2).await;
     let sink = Sink::scripted(|_| ready(Answer::status(500))).await;
     let proxy = Proxy::start(queue.sqs.clone(), |_| Fault::None).await;
     let _gateway = Gateway::start(into_sink("sqs", &queue.input_at(&proxy.url()), &sink, "", NO_RETRIES)).await;

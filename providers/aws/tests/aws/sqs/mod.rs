@@ -1,5 +1,6 @@
 mod input;
 mod output;
+mod redrive;
 
 use base64::prelude::*;
 use pipe_testharness::aws::{Service, StrictSqs, list, text};
@@ -34,6 +35,14 @@ impl<const FIFO: bool> Queue<FIFO> {
         }
         let created = sqs.call("CreateQueue", json!({ "QueueName": name, "Attributes": attributes })).await;
         Self { name, url: text(&created["QueueUrl"]).into(), sqs }
+    }
+
+    /// A queue with a redrive policy, and its dead-letter queue.
+    pub async fn with_dead_letters(max_receives: u32) -> (Self, Self) {
+        let dead = Self::create().await;
+        let target = dead.attributes().await["QueueArn"].take();
+        let policy = json!({ "deadLetterTargetArn": target, "maxReceiveCount": max_receives });
+        (Self::with(json!({ "RedrivePolicy": policy.to_string() })).await, dead)
     }
 
     /// The fields that name this queue at `endpoint`.
