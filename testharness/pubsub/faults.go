@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"sync"
 
 	pb "cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -14,10 +16,16 @@ import (
 // The real service's limit, which pstest does not apply.
 const maxPublishBytes = 10_000_000
 
-// A fault fails the next Count gRPC publish calls to a topic with Code.
+// A fault fails the next Count gRPC publish calls to a topic with Code. With Containing it fails
+// only calls that hold a message with that text, as a topic's schema would.
 type fault struct {
-	Code  codes.Code `json:"code"`
-	Count int        `json:"count"`
+	Code       codes.Code `json:"code"`
+	Count      int        `json:"count"`
+	Containing string     `json:"containing"`
+}
+
+func (f fault) matches(message *pb.PubsubMessage) bool {
+	return bytes.Contains(message.Data, []byte(f.Containing))
 }
 
 type faults struct {
@@ -42,7 +50,7 @@ func (f *faults) refusal(request *pb.PublishRequest) error {
 	f.lock.Lock()
 	defer f.lock.Unlock()
 	planned := f.byTopic[request.Topic]
-	if planned.Count <= 0 {
+	if planned.Count <= 0 || !slices.ContainsFunc(request.Messages, planned.matches) {
 		return nil
 	}
 	planned.Count--

@@ -1,4 +1,4 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use google_cloud_pubsub::error::PublishError;
 use google_cloud_pubsub::model::Message;
 use google_cloud_pubsub::publisher::PublishFuture;
 use pipe_api::config::{Fields, Place, Templated};
-use pipe_api::{Context, Error, OrderKey, Output, OutputSpec, OutputTraits, Request, Written, async_trait};
+use pipe_api::{Context, Error, Output, OutputSpec, OutputTraits, Request, Written, async_trait, prepare_all};
 use tokio::time::{Instant, timeout_at};
 
 use crate::TOMBSTONE;
@@ -86,11 +86,18 @@ struct Topic {
 impl Output for Topic {
     async fn write(&self, mut batch: &[Arc<Request>]) -> Vec<Written> {
         let deadline = Instant::now() + self.patience;
-        let (mut results, mut failed_keys) = (Vec::with_capacity(batch.len()), HashSet::new());
-        while let Some(wave) = batch.split_off(..self.wave_length(batch)).filter(|wave| !wave.is_empty()) {
-            for (request, published) in wave.iter().zip(self.publish(wave, &mut failed_keys)) {
-                let result = async { timeout_at(deadline, published?).await.map_err(|_| too_slow())?.map_err(explain) };
-                results.push(result.await.map(|_message_id| None).inspect_err(|_| failed_keys.extend(request.order)));
+        let mut messages = match prepare_all(batch, encode) {
+            Ok(messages) => messages.into_iter(),
+            Err(results) => return results,
+        };
+        let (mut results, mut has_failed) = (Vec::with_capacity(batch.len()), false);
+        while !has_failed && let Some(wave) = batch.split_off(..self.wave_length(batch)).filter(|wave| !wave.is_empty())
+        {
+            for published in self.publish(wave, &mut messages) {
+                let result =
+                    timeout_at(deadline, published).await.map_err(|_| too_slow()).and_then(|id| id.map_err(explain));
+                has_failed |= result.is_err();
+                results.push(result.map(|_message_id| None).map_err(Error::shared));
             }
         }
         results
@@ -111,21 +118,13 @@ impl Topic {
 
     /// A publisher keeps a task for every key that it has seen, and pauses a key at its first failure.
     /// So each wave has publishers of its own, which send all that they hold when they are dropped.
-    fn publish(&self, wave: &[Arc<Request>], failed_keys: &mut HashSet<OrderKey>) -> Vec<Result<PublishFuture, Error>> {
+    fn publish(&self, wave: &[Arc<Request>], messages: impl Iterator<Item = Message>) -> Vec<PublishFuture> {
         let mut publishers = HashMap::new();
-        let mut results = Vec::with_capacity(wave.len());
-        for request in wave {
-            let message = match request.order {
-                Some(key) if failed_keys.contains(&key) => {
-                    Err(Error::transient("an earlier message of its key failed"))
-                }
-                _ => encode(request).inspect_err(|_| failed_keys.extend(request.order)),
-            };
+        let published = wave.iter().zip(messages).map(|(request, message)| {
             let topic = request.field(&self.topic);
-            let publisher = publishers.entry(topic).or_insert_with(|| self.publisher(topic));
-            results.push(message.map(|message| publisher.publish(message)));
-        }
-        results
+            publishers.entry(topic).or_insert_with(|| self.publisher(topic)).publish(message)
+        });
+        published.collect()
     }
 
     fn publisher(&self, topic: &str) -> Publisher {

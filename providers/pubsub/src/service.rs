@@ -105,7 +105,7 @@ impl Endpoint {
         let (host, port) = (self.0.host_str().unwrap_or_default(), self.0.port_or_known_default().unwrap_or_default());
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(format!("{host}:{port}"))).await;
         let connected = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        connected.map(drop).map_err(|error| Error::transient("cannot connect to Pub/Sub").because(&error))
+        connected.map(drop).map_err(|error| Error::outage("cannot connect to Pub/Sub").because(&error))
     }
 }
 
@@ -116,11 +116,14 @@ pub fn client_failed(error: impl std::error::Error) -> Error {
 /// Classifies the failure of a call about the topic or subscription in `field`.
 pub fn classify(error: &google_cloud_pubsub::Error, field: &str) -> Error {
     let Some(status) = error.status() else {
-        return Error::transient("a call to Pub/Sub failed").because(error);
+        let kind =
+            if error.is_connect() || error.is_authentication() { ErrorKind::Outage } else { ErrorKind::Transient };
+        return Error::new(kind, "a call to Pub/Sub failed").because(error);
     };
     let (kind, advice) = match status.code {
         Code::NotFound => (ErrorKind::Permanent, format!("the {field} does not exist; make it, or correct `{field}`")),
         Code::InvalidArgument => (ErrorKind::Permanent, format!("Pub/Sub refused the request: {}", status.message)),
+        Code::ResourceExhausted => (ErrorKind::Throttled, format!("a Pub/Sub quota is used up: {}", status.message)),
         code => (ErrorKind::Transient, format!("Pub/Sub answered {}: {}", code.name(), status.message)),
     };
     Error::new(kind, advice)

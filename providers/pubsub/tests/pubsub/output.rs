@@ -37,3 +37,18 @@ async fn a_missing_topic_or_an_unfit_key_fails_its_message_alone() {
     keys.sort();
     assert_eq!(keys, ["a", "b"]);
 }
+
+#[tokio::test]
+#[ignore = "needs Pub/Sub"]
+async fn only_the_messages_that_spoil_a_call_fail() {
+    let mut topic = Topic::create().await;
+    topic.refuse("bad").await;
+    let mut gateway = Gateway::start(from_stdin(&(topic.output() + "\nkey = \"k\""), "")).await;
+
+    let lines = Vec::from_iter((0..60).map(|n| if n % 25 == 7 { "bad".into() } else { n.to_string() }));
+    gateway.write_stdin(lines.join("\n")).await;
+    assert_eq!(gateway.wait().await, Some(0));
+    assert_eq!(gateway.stdout().lines().count(), 3, "{}", gateway.stdout());
+    let bodies = Vec::from_iter(topic.wait_for(57).await.into_iter().map(|record| record.body));
+    assert_eq!(bodies, Vec::from_iter(lines.into_iter().filter(|line| line != "bad")));
+}

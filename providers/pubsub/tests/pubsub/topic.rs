@@ -28,6 +28,12 @@ impl Topic {
         self.call(Method::POST, "topics", ":failPublish", json!({ "code": code, "count": count })).await;
     }
 
+    /// Refuses every publish call of the gateway that holds a message with this text.
+    pub async fn refuse(&self, text: &str) {
+        let fault = json!({ "code": "INVALID_ARGUMENT", "count": i32::MAX, "containing": text });
+        self.call(Method::POST, "topics", ":failPublish", fault).await;
+    }
+
     pub async fn wait_for(&mut self, count: usize) -> Vec<Record> {
         let mut records = Vec::new();
         eventually("the published messages", async || {
