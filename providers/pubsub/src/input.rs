@@ -6,25 +6,26 @@ use std::time::{Duration, SystemTime};
 use futures_util::stream::{BoxStream, Peekable, poll_fn};
 use futures_util::{FutureExt, StreamExt};
 use google_cloud_pubsub::client::Subscriber;
-use google_cloud_pubsub::subscriber::handler::Handler;
 use parking_lot::Mutex;
 use pipe_api::config::Fields;
 use pipe_api::{
-    Context, Error, Input, InputSpec, InputTraits, Message, Meta, OrderKey, Origin, Room, Settlement, Source,
+    Context, Error, Input, InputSpec, InputTraits, Message, Meta, OrderKey, Origin, Redrive, Room, Settlement, Source,
     Unhandled, Verdict, async_trait,
 };
 use tokio::sync::mpsc;
 use tokio::task::unconstrained;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::TOMBSTONE;
+use crate::delays::{Delays, Lease};
 use crate::service::{Service, client_failed};
 use crate::stream::{Pulled, Puller};
 
 /// How many messages' failures are remembered; beyond that their delays start again from the shortest.
 const MAX_REMEMBERED: usize = 65_536;
+/// The lowest limit that a dead-letter policy can have. A subscriber may not read the real one.
+const LEAST_MAX_DELIVERIES: u32 = 5;
 
 pub struct SubscriptionSpec {
     subscription: String,
@@ -73,6 +74,7 @@ impl InputSpec for SubscriptionSpec {
             name: self.subscription.as_str().into(),
             waiting: tokio::sync::Mutex::new(poll_fn(move |task| receiver.poll_recv(task)).boxed().peekable()),
             hand_backs: Mutex::default(),
+            delays: Delays::new(closing.clone(), tasks.clone()),
             closing,
             tasks,
         })))
@@ -85,19 +87,22 @@ struct Subscription {
     waiting: tokio::sync::Mutex<Peekable<BoxStream<'static, Result<Pulled, Error>>>>,
     /// Pub/Sub counts deliveries only under a dead-letter policy, and the delay grows with the count.
     hand_backs: Mutex<HashMap<String, u32>>,
+    delays: Delays,
     closing: CancellationToken,
     tasks: TaskTracker,
 }
 
 impl Subscription {
-    fn decode(&self, Pulled { mut message, handler, .. }: Pulled) -> Message {
+    fn decode(&self, Pulled { mut message, lease, .. }: Pulled) -> Message {
         let counted = || self.hand_backs.lock().get(&message.message_id).map_or(1, |count| count + 1);
-        let deliveries = handler.delivery_attempt().map_or_else(counted, i32::unsigned_abs);
+        let attempt = lease.handler.delivery_attempt();
         let key = Some(message.ordering_key).filter(|key| !key.is_empty());
+        let order = key.as_ref().map(OrderKey::of);
+        let deliveries = attempt.map_or_else(counted, i32::unsigned_abs);
         Message {
             tombstone: message.attributes.remove(TOMBSTONE).is_some() && message.data.is_empty(),
             body: message.data,
-            order: key.as_ref().map(OrderKey::of),
+            order,
             key: key.map(Into::into),
             headers: message.attributes.iter().collect(),
             timestamp: message.publish_time.and_then(|time| time.try_into().ok()).unwrap_or_else(SystemTime::now),
@@ -106,23 +111,20 @@ impl Subscription {
                 message_id: message.message_id,
                 published: message.publish_time.map_or((0, 0), |time| (time.seconds(), time.nanos())),
                 deliveries,
-                handler: Mutex::new(Some(handler)),
+                dead_letters: attempt.is_some(),
+                order,
+                lease: Mutex::new(Some(lease)),
             }),
         }
     }
 
-    /// The client cannot hand a message back with a delay, so the lease is kept until the delay is over.
-    fn hand_back(&self, delivery: &Delivery, handler: Handler, delay: Duration) {
+    fn hand_back(&self, delivery: &Delivery, lease: Lease, delay: Duration) {
         let mut hand_backs = self.hand_backs.lock();
         if hand_backs.len() >= MAX_REMEMBERED {
             hand_backs.clear();
         }
         hand_backs.insert(delivery.message_id.clone(), delivery.deliveries);
-        let closing = self.closing.clone();
-        self.tasks.spawn(async move {
-            closing.run_until_cancelled(sleep(delay)).await;
-            handler.nack();
-        });
+        self.delays.hand_back(lease, delivery.order, delay);
     }
 }
 
@@ -148,9 +150,9 @@ impl Input for Subscription {
     async fn settle(&self, settlements: &[Settlement]) -> Result<(), Error> {
         for Settlement { receipt, verdict } in settlements {
             let Some(delivery) = receipt.downcast_ref::<Delivery>() else { continue };
-            match (delivery.handler.lock().take(), verdict) {
-                (Some(handler), Verdict::Ack(_)) => handler.ack(),
-                (Some(handler), Verdict::HandBack { delay, .. }) => self.hand_back(delivery, handler, *delay),
+            match (delivery.lease.lock().take(), verdict) {
+                (Some(lease), Verdict::Ack(_)) => lease.handler.ack(),
+                (Some(lease), Verdict::HandBack { delay, .. }) => self.hand_back(delivery, lease, *delay),
                 (None, _) => {}
             }
         }
@@ -180,7 +182,9 @@ struct Delivery {
     /// Seconds and nanoseconds.
     published: (i64, i32),
     deliveries: u32,
-    handler: Mutex<Option<Handler>>,
+    dead_letters: bool,
+    order: Option<OrderKey>,
+    lease: Mutex<Option<Lease>>,
 }
 
 impl Origin for Delivery {
@@ -203,5 +207,9 @@ impl Origin for Delivery {
 
     fn deliveries(&self) -> u32 {
         self.deliveries
+    }
+
+    fn redrive(&self) -> Option<Redrive> {
+        self.dead_letters.then_some(Redrive { max_deliveries: LEAST_MAX_DELIVERIES, dead_letters: true })
     }
 }

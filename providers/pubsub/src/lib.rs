@@ -1,5 +1,6 @@
 //! Google Pub/Sub for pipe.
 
+mod delays;
 mod input;
 mod output;
 mod service;

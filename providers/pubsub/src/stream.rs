@@ -9,24 +9,34 @@ use std::time::Duration;
 use google_cloud_pubsub::client::Subscriber;
 use google_cloud_pubsub::model::Message;
 use google_cloud_pubsub::subscriber::MessageStream;
-use google_cloud_pubsub::subscriber::handler::Handler;
 use pipe_api::{Error, Monitor, Room};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::delays::{Delayed, Lease};
 use crate::service::{Endpoint, classify};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a stream is checked for being crowded by delayed messages.
+const CROWDING_INTERVAL: Duration = Duration::from_secs(1);
+/// Each delayed message has a task. With this many no more room is made, which bounds their memory.
+const MAX_TASKS: usize = 100_000;
 /// About what a waiting message takes besides its data and attributes.
 const OVERHEAD: usize = 512;
 
 pub struct Pulled {
     pub message: Message,
-    pub handler: Handler,
+    pub lease: Lease,
     _share: OwnedSemaphorePermit,
+}
+
+/// Why a stream was left, if not for an error.
+enum End {
+    Closed,
+    Crowded,
 }
 
 pub struct Puller {
@@ -59,7 +69,8 @@ impl Puller {
             match self.pull(budget, &mut is_new).await {
                 Err(error) if !error.is_transient() && std::mem::take(&mut is_new) => _ = self.sender.send(Err(error)),
                 Err(error) => self.monitor.disconnected(&error.to_string()),
-                Ok(()) => {}
+                Ok(End::Closed) => {}
+                Ok(End::Crowded) => continue,
             }
             sleep(REOPEN_INTERVAL).await;
             while self.endpoint.probe().await.is_err() {
@@ -86,11 +97,12 @@ impl Puller {
     }
 
     /// Reads one stream until it ends.
-    async fn pull(&self, budget: &Arc<Semaphore>, is_new: &mut bool) -> Result<(), Error> {
+    async fn pull(&self, budget: &Arc<Semaphore>, is_new: &mut bool) -> Result<End, Error> {
         let (mut stream, _guard) = self.subscribe();
-        let mut probes = interval_at(Instant::now() + PROBE_INTERVAL, PROBE_INTERVAL);
-        probes.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut is_quiet = true;
+        let (mut probes, mut checks) = (every(PROBE_INTERVAL), every(CROWDING_INTERVAL));
+        // Whether nothing has come since the last probe, and since the last check.
+        let (mut is_quiet, mut is_silent) = (true, true);
+        let delayed = Arc::new(Delayed::default());
         loop {
             let mut next = std::pin::pin!(stream.next());
             let received = loop {
@@ -102,16 +114,29 @@ impl Puller {
                         self.monitor.connected();
                         *is_new = false;
                     },
+                    _ = checks.tick() => {
+                        let was_silent = std::mem::replace(&mut is_silent, true);
+                        if delayed.crowd(self.window, was_silent) && self.tasks.len() < MAX_TASKS {
+                            return Ok(End::Crowded);
+                        }
+                    },
                 }
             };
-            let Some(received) = received else { return Ok(()) };
+            let Some(received) = received else { return Ok(End::Closed) };
             let (message, handler) = received.map_err(|error| classify(&error, "subscription"))?;
-            (*is_new, is_quiet) = (false, false);
+            (*is_new, is_quiet, is_silent) = (false, false, false);
             self.monitor.connected();
             let attributes: usize = message.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
             let size = (message.data.len() + attributes + OVERHEAD).min(self.budget()) as u32;
             let _share = budget.clone().acquire_many_owned(size).await.map_err(Error::transient)?;
-            self.sender.send(Ok(Pulled { message, handler, _share })).ok();
+            let lease = Lease { handler, stream: delayed.clone(), size: size as usize };
+            self.sender.send(Ok(Pulled { message, lease, _share })).ok();
         }
     }
+}
+
+fn every(period: Duration) -> Interval {
+    let mut interval = interval_at(Instant::now() + period, period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
 }
