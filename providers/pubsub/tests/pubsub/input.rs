@@ -37,6 +37,24 @@ async fn a_failed_message_returns_after_a_growing_delay() {
     assert!(gaps[0] >= Duration::from_millis(350) && gaps[2] >= Duration::from_millis(1500), "{gaps:?}");
 }
 
+/// The delay is longer than the ack deadline, and the stream that brought the message is replaced during it.
+#[tokio::test]
+#[ignore = "needs Pub/Sub"]
+async fn a_delay_outlasts_its_stream_and_others_go_on() {
+    let topic = Topic::create().await;
+    let sink =
+        Sink::scripted(|request| async move { Answer::status(if request.index == 0 { 400 } else { 200 }) }).await;
+    let _gateway = Gateway::start(topic.to_sink(&sink, "max_in_flight = 1", "", "retry { backoff = \"14s\" }")).await;
+    topic.publish(&[Record::new("delayed")]).await;
+    let refused_at = sink.wait_for(1).await[0].at;
+    topic.publish(&[Record::new("other")]).await;
+
+    let arrival =
+        async |text| eventually(text, async || sink.accepted().into_iter().find(|it| it.text() == text)).await;
+    arrival("other").await;
+    assert!(arrival("delayed").await.at - refused_at >= Duration::from_secs(13));
+}
+
 #[tokio::test]
 #[ignore = "needs Pub/Sub"]
 async fn a_missing_subscription_ends_the_run() {
