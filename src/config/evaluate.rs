@@ -2,14 +2,15 @@
 //! parts of a string came from `env` or `file` and so must never be read as template source.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use hcl_edit::expr::{Expression, ForExpr, FuncCall, ObjectKey, Traversal, TraversalOperator};
 use hcl_edit::structure::{self, Body};
 use hcl_edit::template::{Directive, Element};
-use pipe_api::config::{Attribute, Block, Diagnostic, Findings, Node, Span, Spanned, Text, Value, did_you_mean};
+use pipe_api::config::{Attribute, Block, Diagnostic, Findings, Node, Span, Spanned, Text, Value};
 
 use super::operators::{self, to_bool, to_text};
-use super::{Sources, functions};
+use super::{Sources, functions, suggest};
 
 /// A failed evaluation, with what to report unless that has been done.
 type Evaluated<T> = Result<T, Option<Diagnostic>>;
@@ -17,7 +18,8 @@ type Evaluated<T> = Result<T, Option<Diagnostic>>;
 enum Local<'a> {
     Waiting(usize, &'a Expression),
     Evaluating,
-    Done(Node),
+    /// Shared, so that reading one entry of a large map does not copy it all.
+    Done(Rc<Node>),
 }
 
 struct Evaluator<'a> {
@@ -226,13 +228,14 @@ impl<'a> Evaluator<'a> {
 
     fn traverse(&mut self, traversal: &'a Traversal, span: Span) -> Evaluated<Node> {
         let mut steps = traversal.operators.iter().map(|operator| operator.value());
-        let mut node = match &traversal.expr {
+        let root = match &traversal.expr {
             Expression::Variable(root) if root.as_str() == "local" => match steps.next() {
                 Some(TraversalOperator::GetAttr(name)) => self.local(name.as_str(), span)?,
                 _ => return Err(Some(Diagnostic::error(span, "read a local as `local.NAME`"))),
             },
-            root => self.node(root)?,
+            root => Rc::new(self.node(root)?),
         };
+        let mut node = &*root;
         for step in steps {
             let key = match step {
                 TraversalOperator::GetAttr(name) => name.to_string(),
@@ -245,32 +248,32 @@ impl<'a> Evaluator<'a> {
                     )));
                 }
             };
-            node = operators::member(&node.value, &key).cloned().ok_or_else(|| {
+            node = operators::member(&node.value, &key).ok_or_else(|| {
                 (!node.value.is_unknown()).then(|| Diagnostic::error(span, "there is no such key or index"))
             })?;
         }
         match &node.value {
             Value::Invalid => Err(None),
             // An error in a template is shown where the template is written.
-            Value::Text(text) if text.has_placeholders() => Ok(node),
-            _ => Ok(Node { span, ..node }),
+            Value::Text(text) if text.has_placeholders() => Ok(node.clone()),
+            _ => Ok(Node { span, value: node.value.clone() }),
         }
     }
 
-    fn local(&mut self, name: &'a str, span: Span) -> Evaluated<Node> {
+    fn local(&mut self, name: &'a str, span: Span) -> Evaluated<Rc<Node>> {
         match self.locals.get(name) {
             Some(Local::Done(node)) => Ok(node.clone()),
             Some(Local::Evaluating) => Err(Some(Diagnostic::error(span, format!("`local.{name}` depends on itself")))),
             Some(&Local::Waiting(file, expression)) => {
                 self.locals.insert(name, Local::Evaluating);
                 let outer = (std::mem::replace(&mut self.file, file), std::mem::take(&mut self.variables));
-                let node = self.reported(expression);
+                let node = Rc::new(self.reported(expression));
                 (self.file, self.variables) = outer;
                 self.locals.insert(name, Local::Done(node.clone()));
                 Ok(node)
             }
             None => Err(self.is_whole.then(|| {
-                let help = did_you_mean(name, self.locals.keys().copied());
+                let help = suggest(self.findings, name, self.locals.keys().copied());
                 Diagnostic::error(span, format!("there is no `local.{name}`")).help(help)
             })),
         }

@@ -9,7 +9,7 @@ mod sources;
 
 use std::path::PathBuf;
 
-use pipe_api::config::{Block, Findings};
+use pipe_api::config::{Block, Findings, did_you_mean};
 
 pub use json::value_template;
 pub use sources::Sources;
@@ -20,6 +20,17 @@ pub struct Document {
     pub blocks: Vec<Block>,
     /// Every file parsed, so a name that is not found is really missing.
     pub is_whole: bool,
+}
+
+/// Advice for an unknown name. Only the first errors get it, since each compares the name with all others.
+pub fn suggest<'a>(findings: &Findings, unknown: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    const MOST_ADVISED: usize = 50;
+    if findings.diagnostics.len() >= MOST_ADVISED {
+        return None;
+    }
+    let mut known = Vec::from_iter(known);
+    known.sort_unstable();
+    did_you_mean(unknown, known)
 }
 
 pub fn read(paths: &[PathBuf], findings: &mut Findings) -> Document {

@@ -12,6 +12,20 @@ pub struct Sources(Vec<Source>);
 struct Source {
     path: PathBuf,
     text: String,
+    /// Where each line starts.
+    lines: Vec<usize>,
+}
+
+impl Source {
+    fn new(path: PathBuf, text: String) -> Self {
+        let lines = [0].into_iter().chain(text.match_indices('\n').map(|(newline, _)| newline + 1)).collect();
+        Self { path, text, lines }
+    }
+
+    /// The line that holds this byte, from 1.
+    fn line(&self, offset: usize) -> usize {
+        self.lines.partition_point(|&start| start <= offset)
+    }
 }
 
 impl Sources {
@@ -20,7 +34,7 @@ impl Sources {
         let mut seen = HashSet::new();
         for found in paths.iter().flat_map(|path| Self::find(path)) {
             let source = found.and_then(|path| match findings.read(&path) {
-                Ok(text) => Ok(Source { path, text }),
+                Ok(text) => Ok(Source::new(path, text)),
                 Err(error) => Err(format!("cannot read {}: {error}", path.display())),
             });
             match source {
@@ -75,7 +89,7 @@ impl Sources {
 
     /// The line on which `span` starts, from 1.
     pub fn line(&self, span: Span) -> usize {
-        self.text(Span { start: 0, end: span.start, ..span }).bytes().filter(|&byte| byte == b'\n').count() + 1
+        self.0.get(span.file).map_or(1, |source| source.line(span.start))
     }
 
     /// `file:line`.
@@ -87,9 +101,13 @@ impl Sources {
         let level = if diagnostic.is_warning { Level::WARNING } else { Level::ERROR };
         let mut group = Group::with_title(level.primary_title(&diagnostic.message));
         if let Some(span) = diagnostic.span {
-            let Source { path, text } = &self.0[span.file];
-            let range = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end);
-            let excerpt = Snippet::source(text).path(path.to_string_lossy());
+            let source @ Source { path, text, lines } = &self.0[span.file];
+            let (start, end) = (text.floor_char_boundary(span.start), text.ceil_char_boundary(span.end));
+            // The renderer reads all that it is given. An error at the end of the file is shown on the line before.
+            let first_line = (source.line(start) - 1).max(1);
+            let (from, to) = (lines[first_line - 1], lines.get(source.line(end)).copied().unwrap_or(text.len()));
+            let excerpt = Snippet::source(&text[from..to]).line_start(first_line).path(path.to_string_lossy());
+            let range = start - from..end - from;
             group = group.element(excerpt.annotation(AnnotationKind::Primary.span(range)));
         }
         if let Some(help) = &diagnostic.help {

@@ -1,4 +1,5 @@
-use std::collections::{BTreeMap, HashMap};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub struct Loaded {
     pub diagnostics: Vec<Diagnostic>,
     /// Every file that was read, with a hash of what it held.
     pub files: Vec<(PathBuf, u64)>,
+    pub secrets: secrets::Remembered,
     sources: Sources,
 }
 
@@ -71,9 +73,7 @@ impl Known<'_> {
         let found = table.get(name.value.as_str());
         // A missing or faulty field has no span, and has been reported.
         if found.is_none() && self.is_whole && name.span != Span::default() {
-            let mut names: Vec<&str> = table.keys().copied().collect();
-            names.sort_unstable();
-            let help = did_you_mean(&name.value, names)
+            let help = config::suggest(fields.findings(), &name.value, table.keys().copied())
                 .unwrap_or(format!("define it: {kind} \"TYPE\" \"{}\" {{ ... }}", name.value));
             fields
                 .report(Diagnostic::error(name.span, format!("there is no {kind} named `{}`", name.value)).help(help));
@@ -86,21 +86,17 @@ pub fn load(paths: &[PathBuf], registry: &Registry, compiler: &Compiler, allow_u
     let mut findings = Findings { allow_unset, ..Findings::default() };
     let document = config::read(paths, &mut findings);
     let plan = Loader { document: &document, findings: &mut findings }.plan(registry, compiler);
-    secrets::remember(findings.secrets);
+    let secrets = secrets::remember(findings.secrets);
     let mut diagnostics = findings.diagnostics;
-    for given in findings.given.iter().filter(|given| !given.is_empty()) {
-        let hide = |text: &mut String| {
-            *text = text.replace(&format!("`{given}`"), "`***`").replace(&format!("\"{given}\""), "\"***\"")
-        };
-        diagnostics
-            .iter_mut()
-            .flat_map(|diagnostic| diagnostic.help.iter_mut().chain([&mut diagnostic.message]))
-            .for_each(hide);
-    }
+    let given = LazyCell::new(|| secrets::Mask::quoted(&findings.given));
+    diagnostics
+        .iter_mut()
+        .flat_map(|diagnostic| diagnostic.help.iter_mut().chain([&mut diagnostic.message]))
+        .for_each(|text| *text = given.apply(text).into_owned());
     diagnostics.sort_by(|left, right| (left.span, &left.message).cmp(&(right.span, &right.message)));
     diagnostics.dedup();
     let is_valid = diagnostics.iter().all(|diagnostic| diagnostic.is_warning);
-    Loaded { plan: is_valid.then_some(plan), diagnostics, files: findings.files, sources: document.sources }
+    Loaded { plan: is_valid.then_some(plan), diagnostics, files: findings.files, secrets, sources: document.sources }
 }
 
 struct Loader<'a> {
@@ -132,22 +128,21 @@ impl<'a> Loader<'a> {
         let pipes = self.named("pipe", |fields| Arc::new(PipePlan::decode(&known, &templates, fields)));
         let tests = self.named("test", |fields| TestPlan::decode(&known, templates.sources, fields));
         let inputs = self.inputs_in_use(&known, &pipes);
-        let is_target = |name: &str| pipes.iter().any(|pipe| pipe.targets.iter().any(|target| target.output == name));
-        let is_store = |name: &str| {
-            pipes.iter().any(|pipe| pipe.dedupe.as_ref().and_then(|dedupe| dedupe.store.as_deref()) == Some(name))
-        };
+        let targets: HashSet<&str> =
+            pipes.iter().flat_map(|pipe| &pipe.targets).map(|target| &*target.output).collect();
+        let stores: HashSet<&str> = pipes.iter().filter_map(|pipe| pipe.dedupe.as_ref()?.store.as_deref()).collect();
         Plan {
             inputs,
             outputs: self
                 .blocks("output")
                 .map(name)
-                .filter(|name| is_target(name))
+                .filter(|name| targets.contains(name))
                 .filter_map(|name| known.outputs.get(name)?.clone())
                 .collect(),
             stores: self
                 .blocks("store")
                 .map(name)
-                .filter(|name| is_store(name))
+                .filter(|name| stores.contains(name))
                 .filter_map(|name| known.stores.get(name)?.clone())
                 .collect(),
             pipes,
@@ -222,25 +217,31 @@ impl<'a> Loader<'a> {
     }
 
     fn inputs_in_use(&mut self, known: &Known<'_>, pipes: &[Arc<PipePlan>]) -> Vec<InputPlan> {
+        let mut is_ordered: HashMap<&str, bool> = HashMap::new();
+        for pipe in pipes {
+            for input in &pipe.inputs {
+                *is_ordered.entry(input).or_default() |= matches!(pipe.order, Order::By(_));
+            }
+        }
         let mut inputs: Vec<InputPlan> = Vec::new();
         for block in self.blocks("input") {
             let Some(Some(input)) = known.inputs.get(name(block)) else { continue };
-            let readers: Vec<_> = pipes.iter().filter(|pipe| pipe.inputs.contains(&input.name)).collect();
-            if readers.is_empty() {
+            let Some(&ordered) = is_ordered.get(name(block)) else {
                 let warning = Diagnostic::warning(
                     block.header(),
                     format!("no pipe reads input `{}`, so it is not opened", input.name),
                 );
                 self.findings.diagnostics.extend(known.is_whole.then_some(warning));
                 continue;
-            }
-            for other in inputs.iter().filter(|other| other.name != input.name) {
-                if let Some(conflict) = input.spec.conflict(&*other.spec) {
+            };
+            for other in &inputs {
+                if let Some(conflict) = input.spec.conflict(&*other.spec)
+                    && other.name != input.name
+                {
                     let message = format!("inputs `{}` and `{}` conflict: {conflict}", other.name, input.name);
                     self.findings.diagnostics.push(Diagnostic::error(block.header(), message));
                 }
             }
-            let ordered = readers.iter().any(|pipe| matches!(pipe.order, Order::By(_)));
             inputs.push(InputPlan { ordered, ..input.clone() });
         }
         inputs
