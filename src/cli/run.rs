@@ -105,7 +105,7 @@ impl Run {
         let cannot_start = |error| fail(Exit::Failed, format!("cannot start: {error}"));
         let runtime = runtime().map_err(cannot_start)?;
         let signals = runtime.block_on(async { Signals::new() }).map_err(cannot_start)?;
-        let reporter = (self.statsd != "off").then(|| statsd::Reporter::start(self.statsd.clone(), telemetry.clone()));
+        let reporter = (self.statsd != "off").then(|| statsd::Reporter::start(self.statsd.clone(), &telemetry.metrics));
         let reporter = reporter.transpose().map_err(cannot_start)?;
         let result = runtime.block_on(self.serve(gateway, &telemetry, signals));
         drop(reporter);
@@ -142,7 +142,7 @@ impl Run {
                 () = watch::changed(&paths, &loaded.files), if self.watch => {}
             }
             loaded = self.load(gateway, &paths);
-            let refusal = reload(&mut engine, &mut loaded).await.err();
+            let refusal = reload(&mut engine, &mut loaded, telemetry).await.err();
             reloads[usize::from(refusal.is_some())].increment();
             *telemetry.status.refused_reload.lock() = refusal;
         }
@@ -208,14 +208,15 @@ impl Run {
 }
 
 /// The error says why the old configuration stays.
-async fn reload(engine: &mut Engine, loaded: &mut Loaded) -> Result<(), String> {
+async fn reload(engine: &mut Engine, loaded: &mut Loaded, telemetry: &Telemetry) -> Result<(), String> {
     let refuse =
         |reason: &str| tracing::error!(target: UNTHROTTLED, "reload refused, so the old configuration stays: {reason}");
     let Some(plan) = loaded.plan.take() else {
         refuse("the new one has errors");
         return Err(loaded.report(false));
     };
-    engine.apply(plan).await.map_err(|refused| refused.to_string()).inspect_err(|reason| refuse(reason))?;
+    engine.apply(plan.clone()).await.map_err(|refused| refused.to_string()).inspect_err(|reason| refuse(reason))?;
+    telemetry.forget_others(&plan);
     tracing::info!("reloaded the configuration");
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Series as plain atomics. The engine takes its handles at load, so counting looks nothing up.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -36,7 +36,17 @@ pub const BUCKETS: [u64; 18] = [
 pub const SAMPLES: usize = 32;
 
 #[derive(Default)]
-pub struct Metrics(Mutex<BTreeMap<SeriesName, Arc<Series>>>);
+pub struct Metrics(Mutex<Registry>);
+
+#[derive(Default)]
+struct Registry {
+    series: BTreeMap<SeriesName, Arc<Series>>,
+    /// Which series belong to the running configuration; all do until a reload.
+    is_current: Option<Box<Filter>>,
+    subscriber: Option<mpsc::Sender<(SeriesName, Arc<Series>)>>,
+}
+
+type Filter = dyn Fn(&SeriesName) -> bool + Send;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SeriesName {
@@ -53,6 +63,7 @@ impl SeriesName {
 pub struct Series {
     /// A counter's total, a gauge's level, or the number of a timer's observations.
     value: AtomicU64,
+    is_current: AtomicBool,
     pub timings: Option<Box<Timings>>,
 }
 
@@ -66,26 +77,57 @@ pub struct Timings {
 impl Metrics {
     pub fn series<T: From<Arc<Series>>, const TAGS: usize>(&self, metric: Metric<T, TAGS>, tags: [&str; TAGS]) -> T {
         let name = SeriesName { metric: metric.0, values: tags.map(str::to_owned).into() };
-        let new = || {
-            Arc::new(Series { value: AtomicU64::new(0), timings: (metric.0.kind == Kind::Timer).then(Box::default) })
+        let Registry { series, is_current, subscriber } = &mut *self.0.lock();
+        let new = |name: &SeriesName| {
+            let series = Arc::new(Series {
+                value: AtomicU64::new(0),
+                is_current: is_current.as_ref().is_none_or(|is_current| is_current(name)).into(),
+                timings: (metric.0.kind == Kind::Timer).then(Box::default),
+            });
+            if let Some(subscriber) = subscriber {
+                let _ = subscriber.send((name.clone(), series.clone()));
+            }
+            series
         };
-        self.0.lock().entry(name).or_insert_with(new).clone().into()
+        series.entry(name).or_insert_with_key(new).clone().into()
     }
 
-    /// Every series, grouped by metric.
+    /// Every series of the running configuration, grouped by metric.
     pub fn all(&self) -> Vec<(SeriesName, Arc<Series>)> {
-        self.0.lock().iter().map(|(name, series)| (name.clone(), series.clone())).collect()
+        let registry = self.0.lock();
+        let current = registry.series.iter().filter(|(_, series)| series.is_current());
+        current.map(|(name, series)| (name.clone(), series.clone())).collect()
     }
 
-    /// Grows when a series is added.
-    pub fn count(&self) -> usize {
-        self.0.lock().len()
+    /// Gives every series once, now or when it is made, so that none is missed however briefly it lives.
+    pub(super) fn subscribe(&self) -> mpsc::Receiver<(SeriesName, Arc<Series>)> {
+        let ((subscriber, made), mut registry) = (mpsc::channel(), self.0.lock());
+        for (name, series) in &registry.series {
+            let _ = subscriber.send((name.clone(), series.clone()));
+        }
+        registry.subscriber = Some(subscriber);
+        made
+    }
+
+    /// Forgets the other series; their handles still count, for the subscriber. One that is made later and does not
+    /// pass is of a part that is draining or of a reload under way, so it stays hidden until the next call decides.
+    pub(super) fn retain(&self, is_current: impl Fn(&SeriesName) -> bool + Send + 'static) {
+        let mut registry = self.0.lock();
+        registry.series.retain(|name, series| {
+            series.is_current.store(is_current(name), Relaxed);
+            series.is_current()
+        });
+        registry.is_current = Some(Box::new(is_current));
     }
 }
 
 impl Series {
     pub fn value(&self) -> u64 {
         self.value.load(Relaxed)
+    }
+
+    pub(super) fn is_current(&self) -> bool {
+        self.is_current.load(Relaxed)
     }
 }
 

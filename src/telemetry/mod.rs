@@ -2,6 +2,7 @@
 
 pub mod logs;
 pub mod metrics;
+mod names;
 pub mod prometheus;
 pub mod secrets;
 pub mod statsd;
@@ -10,10 +11,21 @@ pub mod table;
 pub mod tap;
 mod throttle;
 
+use crate::plan::Plan;
+
 /// One gateway's metrics and status, which outlive reloads.
 #[derive(Default)]
 pub struct Telemetry {
     pub metrics: metrics::Metrics,
     pub status: status::Status,
     pub taps: tap::Taps,
+}
+
+impl Telemetry {
+    /// Drops the series and taps of all that is not in `plan`, which has just been applied.
+    pub fn forget_others(&self, plan: &Plan) {
+        let names = names::Names::of(plan);
+        self.taps.retain(|pipe| names.has_pipe(pipe));
+        self.metrics.retain(move |series| names.cover(series));
+    }
 }

@@ -1,6 +1,5 @@
 //! Sends the metrics to StatsD, with DogStatsD tags, each second and at exit.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::sync::{Arc, mpsc};
@@ -10,8 +9,7 @@ use std::time::{Duration, Instant};
 use cadence::prelude::*;
 use cadence::{BufferedUdpMetricSink, Metric, MetricBuilder, StatsdClient};
 
-use super::Telemetry;
-use super::metrics::{SAMPLES, Series, SeriesName, Timings};
+use super::metrics::{Metrics, SAMPLES, Series, SeriesName, Timings};
 use super::table::Kind;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -27,15 +25,15 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn start(address: String, telemetry: Arc<Telemetry>) -> io::Result<Self> {
+    pub fn start(address: String, metrics: &Metrics) -> io::Result<Self> {
+        let mut sender = Sender { address, client: None, made: metrics.subscribe(), followed: Vec::new(), round: 0 };
         let ((stop, stopped), (running, finished)) = (mpsc::channel(), mpsc::channel());
         thread::Builder::new().name("statsd".into()).spawn(move || {
             let _running: mpsc::Sender<()> = running;
-            let mut sender = Sender { address, client: None, sent: BTreeMap::new(), round: 0 };
             while stopped.recv_timeout(INTERVAL).is_err() {
-                sender.send(&telemetry);
+                sender.send();
             }
-            sender.send(&telemetry);
+            sender.send();
         })?;
         Ok(Self { stop, finished })
     }
@@ -52,41 +50,62 @@ struct Sender {
     address: String,
     /// With the time at which the address was looked up.
     client: Option<(StatsdClient, Instant)>,
-    /// Each series, with its value when it was last sent.
-    sent: BTreeMap<SeriesName, (Arc<Series>, u64)>,
+    made: mpsc::Receiver<(SeriesName, Arc<Series>)>,
+    /// Oldest first, so that a forgotten gauge's last level comes before that of a new one with its name.
+    followed: Vec<Followed>,
     round: u64,
 }
 
+struct Followed {
+    name: SeriesName,
+    series: Arc<Series>,
+    /// Its value when it was last sent.
+    sent: u64,
+}
+
 impl Sender {
-    fn send(&mut self, telemetry: &Telemetry) {
+    fn send(&mut self) {
         if self.client.as_ref().is_none_or(|(_, since)| since.elapsed() > RESOLVE_INTERVAL) {
             match connect(&self.address) {
                 Ok(client) => self.client = Some((client, Instant::now())),
                 Err(error) => tracing::warn!("cannot send metrics to {}: {error}; check --statsd", self.address),
             }
         }
-        let Some((client, _)) = &self.client else { return };
-        if self.sent.len() < telemetry.metrics.count() {
-            for (name, series) in telemetry.metrics.all() {
-                self.sent.entry(name).or_insert((series, 0));
+        self.followed.extend(self.made.try_iter().map(|(name, series)| Followed { name, series, sent: 0 }));
+        let client = self.client.as_ref().map(|(client, _)| client);
+        self.followed.retain_mut(|followed| {
+            // Asked before the value is read, so that nothing can be counted after the last report.
+            let is_shared = Arc::get_mut(&mut followed.series).is_none();
+            if let Some(client) = client {
+                followed.report(client, self.round.is_multiple_of(GAUGE_REPEAT));
             }
+            is_shared
+        });
+        if let Some(client) = client {
+            self.round += 1;
+            let _ = client.flush();
         }
-        for (name, (series, sent)) in &mut self.sent {
-            let (key, value) = (name.metric.name, series.value());
-            match &series.timings {
-                _ if name.metric.kind == Kind::Gauge => {
-                    if value != *sent || self.round.is_multiple_of(GAUGE_REPEAT) {
-                        send_tagged(client.gauge_with_tags(key, value), &clean_tags(name));
-                    }
+    }
+}
+
+impl Followed {
+    fn report(&mut self, client: &StatsdClient, repeats_gauges: bool) {
+        let Self { name, series, sent } = self;
+        let (key, mut value) = (name.metric.name, series.value());
+        match &series.timings {
+            _ if name.metric.kind == Kind::Gauge => {
+                // A server keeps a gauge's last level, so a forgotten one ends at zero.
+                let is_current = series.is_current();
+                value = if is_current { value } else { 0 };
+                if value != *sent || (repeats_gauges && is_current) {
+                    send_tagged(client.gauge_with_tags(key, value), &clean_tags(name));
                 }
-                _ if value == *sent => {}
-                Some(timings) => send_samples(client, name, timings, *sent..value),
-                None => send_tagged(client.count_with_tags(key, value - *sent), &clean_tags(name)),
             }
-            *sent = value;
+            _ if value == *sent => {}
+            Some(timings) => send_samples(client, name, timings, *sent..value),
+            None => send_tagged(client.count_with_tags(key, value - *sent), &clean_tags(name)),
         }
-        self.round += 1;
-        let _ = client.flush();
+        *sent = value;
     }
 }
 

@@ -22,6 +22,11 @@ impl Taps {
     pub fn of(&self, pipe: &str) -> Tap {
         self.0.lock().entry(pipe.to_owned()).or_default().clone()
     }
+
+    /// The watchers of the others are hung up on once the engine has let go of their taps too.
+    pub(super) fn retain(&self, is_current: impl Fn(&str) -> bool) {
+        self.0.lock().retain(|pipe, _| is_current(pipe));
+    }
 }
 
 #[derive(Clone, Default)]
