@@ -59,7 +59,7 @@ impl Gateway {
 
     /// Does what the `pipe` program does with this process's arguments.
     pub fn main(self) -> ExitCode {
-        cli::main(&self)
+        cli::main(&Arc::new(self))
     }
 
     /// Runs the configuration files and folders on the caller's runtime, until every input has ended

@@ -15,12 +15,13 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::Gateway;
 use crate::plan::{Loaded, Plan};
-use crate::telemetry::logs;
+use crate::telemetry::{logs, stderr};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -112,7 +113,7 @@ impl Check {
 fn print_diagnostics(loaded: &Loaded) {
     let errors = loaded.diagnostics.iter().filter(|diagnostic| !diagnostic.is_warning).count();
     let total = if errors > 1 { format!("{errors} errors in the configuration\n") } else { String::new() };
-    let _ = write!(std::io::stderr(), "{}{total}", loaded.report(logs::has_colour()));
+    stderr::write(loaded.report(logs::has_colour()) + &total);
 }
 
 /// Unlike `print!`, it does not panic when the reader has gone.
@@ -123,11 +124,11 @@ fn print(text: impl AsRef<[u8]>) -> Result<(), Exit> {
 
 /// Reports why a command cannot go on.
 fn fail(exit: Exit, message: impl std::fmt::Display) -> Exit {
-    let _ = writeln!(std::io::stderr(), "error: {message}");
+    stderr::write(format!("error: {message}\n"));
     exit
 }
 
-pub fn main(gateway: &Gateway) -> ExitCode {
+pub fn main(gateway: &Arc<Gateway>) -> ExitCode {
     let result = match Cli::parse_from(normalize(std::env::args_os().collect())).command {
         Command::Run(run) => run.execute(gateway),
         Command::Validate(check) => validate::execute(&check, gateway),

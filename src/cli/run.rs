@@ -9,17 +9,22 @@ use clap::builder::BoolishValueParser;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
 use super::{Exit, Paths, fail, print_diagnostics, watch};
 use crate::engine::{Engine, Refused, Settings};
 use crate::plan::Loaded;
 use crate::telemetry::logs::{self, UNTHROTTLED};
-use crate::telemetry::{Telemetry, statsd, table};
+use crate::telemetry::{Telemetry, statsd, stderr, table};
 use crate::{Gateway, admin};
 
 pub const ADMIN_PORT: u16 = 9999;
 const SUPPRESSED_LOGS_INTERVAL: Duration = Duration::from_secs(10);
+/// How long the last log lines may hold up a stop that a signal has asked for.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// The usual size of the main thread's, so that what loads at the start also loads later.
+const LOADER_STACK: usize = 8 << 20;
 
 #[derive(Args)]
 #[command(
@@ -75,6 +80,7 @@ struct Signals {
     terminate: Signal,
     interrupt: Signal,
     hangup: Signal,
+    has_asked_to_stop: bool,
 }
 
 impl Signals {
@@ -85,40 +91,54 @@ impl Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
             hangup: signal(SignalKind::hangup())?,
+            has_asked_to_stop: false,
         })
     }
 
     /// Waits for a signal, and says whether it asks for a stop.
     async fn asks_to_stop(&mut self) -> bool {
-        tokio::select! {
+        let stops = tokio::select! {
             _ = self.terminate.recv() => true,
             _ = self.interrupt.recv() => true,
             _ = self.hangup.recv() => false,
-        }
+        };
+        self.has_asked_to_stop |= stops;
+        stops
     }
 }
 
 impl Run {
-    pub fn execute(self, gateway: &Gateway) -> Result<(), Exit> {
+    pub fn execute(self, gateway: &Arc<Gateway>) -> Result<(), Exit> {
         logs::init(self.log_level, self.log_format);
         let telemetry = Arc::<Telemetry>::default();
         let cannot_start = |error| fail(Exit::Failed, format!("cannot start: {error}"));
         let runtime = runtime().map_err(cannot_start)?;
-        let signals = runtime.block_on(async { Signals::new() }).map_err(cannot_start)?;
+        let mut signals = runtime.block_on(async { Signals::new() }).map_err(cannot_start)?;
         let reporter = (self.statsd != "off").then(|| statsd::Reporter::start(self.statsd.clone(), &telemetry.metrics));
         let reporter = reporter.transpose().map_err(cannot_start)?;
-        let result = runtime.block_on(self.serve(gateway, &telemetry, signals));
+        stderr::start(telemetry.metrics.series(table::LOGS_DROPPED, [])).map_err(cannot_start)?;
+        // The soft limit is often 1,024, for the sake of `select`, and each connection and followed file takes one.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit on open files: {error}; raise it with `ulimit -n`");
+        }
+        let result = runtime.block_on(self.serve(gateway, &telemetry, &mut signals));
         drop(reporter);
         logs::report_suppressed();
+        runtime.block_on(flush_logs(&mut signals));
         // A write to a stalled reader of standard output never returns.
         runtime.shutdown_background();
         result
     }
 
-    async fn serve(&self, gateway: &Gateway, telemetry: &Arc<Telemetry>, mut signals: Signals) -> Result<(), Exit> {
+    async fn serve(
+        &self,
+        gateway: &Arc<Gateway>,
+        telemetry: &Arc<Telemetry>,
+        signals: &mut Signals,
+    ) -> Result<(), Exit> {
         let paths = self.paths.resolve();
-        let mut loaded = self.load(gateway, &paths);
-        let plan = loaded.plan.take().ok_or(Exit::BadUsage)?;
+        let Loaded { plan, mut files, secrets: mut running_secrets, .. } = load(gateway, &paths, self.log_format);
+        let plan = plan.ok_or(Exit::BadUsage)?;
         self.start_admin(telemetry).await?;
         tokio::spawn(async {
             loop {
@@ -139,10 +159,19 @@ impl Run {
                     tracing::info!("stopping: finishing what is in flight, for up to {:?}", self.shutdown_timeout);
                     break;
                 },
-                () = watch::changed(&paths, &loaded.files), if self.watch => {}
+                () = watch::changed(&paths, &files), if self.watch => {}
             }
-            loaded = self.load(gateway, &paths);
-            let refusal = reload(&mut engine, &mut loaded, telemetry).await.err();
+            let reloading = async {
+                let loaded = load_aside(gateway.clone(), paths.clone(), self.log_format).await;
+                let mut loaded = loaded
+                    .map_err(|error| format!("cannot load it: {error}; try again"))
+                    .inspect_err(|reason| refuse(reason))?;
+                files = std::mem::take(&mut loaded.files);
+                reload(&mut engine, &mut loaded, telemetry).await?;
+                drop(std::mem::replace(&mut running_secrets, loaded.secrets));
+                Ok(())
+            };
+            let refusal = reloading.await.err();
             reloads[usize::from(refusal.is_some())].increment();
             *telemetry.status.refused_reload.lock() = refusal;
         }
@@ -150,19 +179,6 @@ impl Run {
             succeeded = engine.stop() => succeeded.then_some(()).ok_or(Exit::Failed),
             () = async { while !signals.asks_to_stop().await {} } => Err(Exit::Failed),
         }
-    }
-
-    fn load(&self, gateway: &Gateway, paths: &[PathBuf]) -> Loaded {
-        let loaded = gateway.load(paths, false);
-        match self.log_format {
-            logs::Format::Text => print_diagnostics(&loaded),
-            logs::Format::Json if loaded.diagnostics.is_empty() => {}
-            logs::Format::Json if loaded.plan.is_some() => {
-                tracing::warn!(target: UNTHROTTLED, "{}", loaded.report(false))
-            }
-            logs::Format::Json => tracing::error!(target: UNTHROTTLED, "{}", loaded.report(false)),
-        }
-        loaded
     }
 
     fn listen_address(&self) -> IpAddr {
@@ -207,10 +223,27 @@ impl Run {
     }
 }
 
+fn load(gateway: &Gateway, paths: &[PathBuf], format: logs::Format) -> Loaded {
+    let loaded = gateway.load(paths, false);
+    match format {
+        logs::Format::Text => print_diagnostics(&loaded),
+        logs::Format::Json if loaded.diagnostics.is_empty() => {}
+        logs::Format::Json if loaded.plan.is_some() => tracing::warn!(target: UNTHROTTLED, "{}", loaded.report(false)),
+        logs::Format::Json => tracing::error!(target: UNTHROTTLED, "{}", loaded.report(false)),
+    }
+    loaded
+}
+
+/// On a thread of its own, since on one core this thread also carries the traffic and `/health`.
+async fn load_aside(gateway: Arc<Gateway>, paths: Vec<PathBuf>, format: logs::Format) -> io::Result<Loaded> {
+    let (done, loaded) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("loader".into()).stack_size(LOADER_STACK);
+    thread.spawn(move || drop(done.send(load(&gateway, &paths, format))))?;
+    loaded.await.map_err(|_| io::Error::other("the loader has panicked"))
+}
+
 /// The error says why the old configuration stays.
 async fn reload(engine: &mut Engine, loaded: &mut Loaded, telemetry: &Telemetry) -> Result<(), String> {
-    let refuse =
-        |reason: &str| tracing::error!(target: UNTHROTTLED, "reload refused, so the old configuration stays: {reason}");
     let Some(plan) = loaded.plan.take() else {
         refuse("the new one has errors");
         return Err(loaded.report(false));
@@ -219,6 +252,24 @@ async fn reload(engine: &mut Engine, loaded: &mut Loaded, telemetry: &Telemetry)
     telemetry.forget_others(&plan);
     tracing::info!("reloaded the configuration");
     Ok(())
+}
+
+fn refuse(reason: &str) {
+    tracing::error!(target: UNTHROTTLED, "reload refused, so the old configuration stays: {reason}");
+}
+
+/// A run that ended by itself waits for as long as the log is being read, since it may report failed lines.
+async fn flush_logs(signals: &mut Signals) {
+    let deadline = async {
+        while !signals.has_asked_to_stop {
+            signals.asks_to_stop().await;
+        }
+        tokio::time::sleep(FLUSH_TIMEOUT).await;
+    };
+    tokio::select! {
+        _ = tokio::task::spawn_blocking(stderr::flush) => {}
+        () = deadline => {}
+    }
 }
 
 /// On one core, a scheduler that never looks for other threads' work is cheaper.

@@ -4,9 +4,9 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::secrets;
 use super::throttle::Throttle;
 pub use super::throttle::{UNTHROTTLED, report_suppressed};
+use super::{secrets, stderr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -35,7 +35,7 @@ struct MaskedStderr;
 
 impl Write for MaskedStderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let _ = io::stderr().write_all(secrets::mask(&String::from_utf8_lossy(line)).as_bytes());
+        stderr::write(secrets::mask(&String::from_utf8_lossy(line)).into_owned());
         Ok(line.len())
     }
 

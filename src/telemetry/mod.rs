@@ -7,6 +7,7 @@ pub mod prometheus;
 pub mod secrets;
 pub mod statsd;
 pub mod status;
+pub mod stderr;
 pub mod table;
 pub mod tap;
 mod throttle;

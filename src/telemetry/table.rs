@@ -84,4 +84,5 @@ table! {
     DROPPED: Counter "provider.dropped" [provider, type] "Messages lost by an at-most-once source or destination.";
 
     RELOADS: Counter "reloads" [result] "Reloads, `applied` or `refused`.";
+    LOGS_DROPPED: Counter "logs.dropped" [] "Log lines that standard error did not take.";
 }
