@@ -1,12 +1,14 @@
 //! The run's own servers, and the links that lead to them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use pipe_testharness::{PrivateServer, free_port};
 
+use crate::message::TENANTS;
 use crate::network::{Link, NETWORKS};
 use crate::routes::{Crew, Kind, Route};
 use crate::schedule::{Fault, Schedule, Strike};
@@ -65,6 +67,16 @@ impl Lab {
         self.open_links(name, std::array::from_fn(|_| (format!("127.0.0.1:{}", free_port()), upstream.into()))).await
     }
 
+    /// Puts a server on both networks under a host name for each tenant, with one port, and links called `tenantN`.
+    pub async fn link_tenants(&mut self, upstream: &str) -> Result<()> {
+        let ports: [_; NETWORKS] = std::array::from_fn(|_| free_port());
+        for tenant in TENANTS {
+            let ends = ports.map(|port| (format!("{}:{port}", tenant_host(tenant)), upstream.into()));
+            self.open_links(&format!("tenant{tenant}"), ends).await?;
+        }
+        Ok(())
+    }
+
     async fn open_links(&mut self, name: &str, ends: [(String, String); NETWORKS]) -> Result<()> {
         let toxiproxy = self.address("TOXIPROXY");
         let open = |(network, (listen, upstream))| Link::open(toxiproxy, format!("{name}-{network}"), listen, upstream);
@@ -89,6 +101,10 @@ impl Lab {
     }
 }
 
+pub fn tenant_host(tenant: impl Display) -> String {
+    format!("127.0.1.{tenant}")
+}
+
 fn servers_of(route: &Route) -> impl Iterator<Item = &'static str> {
     let server = |kind| match kind {
         Kind::JetStream | Kind::Request => Some("nats"),
@@ -96,7 +112,7 @@ fn servers_of(route: &Route) -> impl Iterator<Item = &'static str> {
         Kind::Sqs | Kind::Fifo => Some("sqs"),
         Kind::Kinesis => Some("kinesis"),
         Kind::PubSub => Some("pubsub"),
-        Kind::Http | Kind::Spool | Kind::File | Kind::Stdout => None,
+        Kind::Http | Kind::Spool | Kind::File | Kind::Stdout | Kind::Services => None,
     };
     let leases = (route.from == Kind::Kinesis && route.crew == Crew::Pair).then_some("dynamodb");
     [server(route.from), server(route.to), leases, route.dedupe.map(|_| "redis")].into_iter().flatten()

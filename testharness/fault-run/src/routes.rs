@@ -4,8 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use Crew::{Pair, Soak, Solo};
-use Kind::{Fifo, File, Http, JetStream, Kafka, Kinesis, PubSub, Request, Spool, Sqs, Stdout};
+use Feature::{Batch, Enrich, Hosts, Labels, Paths, Split};
+use Kind::{Fifo, File, Http, JetStream, Kafka, Kinesis, PubSub, Request, Services, Spool, Sqs, Stdout};
 use Order::{ByKey, Native, Unordered};
+
+use crate::leg::Leg;
 
 /// Who runs a route. Each crew is one configuration, with all of its routes.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +33,22 @@ pub enum Kind {
     PubSub,
     File,
     Stdout,
+    /// Several HTTP services, called by pipes and actions that each reload lays out anew. Some messages are bad.
+    Services,
+}
+
+/// What a route to [`Services`] has besides.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    Split,
+    Enrich,
+    Batch,
+    /// Its actions have labels.
+    Labels,
+    /// A URL whose host is the tenant's.
+    Hosts,
+    /// A URL whose path is the tenant's, and `isolate`.
+    Paths,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +75,7 @@ pub struct Route {
     pub order: Order,
     pub keys: usize,
     pub dedupe: Option<Dedupe>,
+    features: &'static [Feature],
 }
 
 pub const ROUTES: &[Route] = &[
@@ -71,6 +91,11 @@ pub const ROUTES: &[Route] = &[
     route(Solo, PubSub, JetStream, Native, 8),
     route(Solo, File, Kafka, ByKey, 40),
     route(Solo, File, File, Native, 32),
+    services(Solo, File, ByKey, 4, &[Split]),
+    services(Solo, Kafka, Native, 4, &[Enrich]).with(Dedupe::DeliverWhenDown),
+    services(Solo, JetStream, ByKey, 4, &[Enrich, Labels]),
+    services(Solo, Kafka, Native, 4, &[Split, Hosts]),
+    services(Solo, Spool, ByKey, 8, &[Batch, Paths]),
     route(Pair, Http, Kafka, Unordered, 4),
     route(Pair, Spool, JetStream, Unordered, 4),
     route(Pair, JetStream, JetStream, Unordered, 16),
@@ -81,6 +106,7 @@ pub const ROUTES: &[Route] = &[
     route(Pair, Fifo, Http, Native, 3),
     route(Pair, Kinesis, Http, Native, 8),
     route(Pair, PubSub, PubSub, Native, 8),
+    services(Pair, Kafka, Native, 8, &[Split, Batch]),
     route(Soak, Http, JetStream, ByKey, 3),
     route(Soak, Spool, File, ByKey, 3),
     route(Soak, JetStream, Kafka, ByKey, 12),
@@ -88,10 +114,19 @@ pub const ROUTES: &[Route] = &[
     route(Soak, Kinesis, Sqs, Unordered, 2),
     route(Soak, PubSub, Http, Native, 4),
     route(Soak, File, Stdout, Native, 16),
+    services(Soak, Spool, ByKey, 4, &[Split, Enrich]).with(Dedupe::WaitWhenDown),
+    services(Soak, File, ByKey, 8, &[Batch]),
+    services(Soak, File, ByKey, 4, &[Hosts]),
+    services(Soak, Kafka, ByKey, 4, &[Labels, Paths]),
 ];
 
 const fn route(crew: Crew, from: Kind, to: Kind, order: Order, keys: usize) -> Route {
-    Route { crew, from, to, order, keys, dedupe: None }
+    Route { crew, from, to, order, keys, dedupe: None, features: &[] }
+}
+
+/// Only for a source that waits out an outage, and with tenants only for one that reads on past waiting messages.
+const fn services(crew: Crew, from: Kind, order: Order, keys: usize, features: &'static [Feature]) -> Route {
+    Route { features, ..route(crew, from, Services, order, keys) }
 }
 
 impl Route {
@@ -99,9 +134,26 @@ impl Route {
         Self { dedupe: Some(dedupe), ..self }
     }
 
-    /// How often each key gets a message. The emulators spend milliseconds on a call, so they get fewer.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    pub fn has_tenants(&self) -> bool {
+        self.has(Hosts) || self.has(Paths)
+    }
+
+    pub fn legs(&self) -> &'static [Leg] {
+        if self.to == Services { &Leg::ALL } else { &[Leg::Main] }
+    }
+
+    /// How often each key gets a message. The emulators spend milliseconds on a call, so they get fewer,
+    /// and so do messages that make many calls.
     pub fn beat(&self) -> Duration {
-        Duration::from_millis(if self.from.is_emulated() || self.to.is_emulated() { 1000 } else { 250 })
+        Duration::from_millis(match self.from.is_emulated() || self.to.is_emulated() {
+            true => 1000,
+            false if self.has(Split) || self.has(Batch) => 400,
+            false => 250,
+        })
     }
 }
 
@@ -126,6 +178,7 @@ impl Crew {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dedupe = if self.dedupe.is_some() { "-dedupe" } else { "" };
-        f.write_str(&format!("{}-{:?}-{:?}{dedupe}", self.crew.name(), self.from, self.to).to_lowercase())
+        let features = String::from_iter(self.features.iter().map(|feature| format!("-{feature:?}")));
+        f.write_str(&format!("{}-{:?}-{:?}{features}{dedupe}", self.crew.name(), self.from, self.to).to_lowercase())
     }
 }

@@ -1,5 +1,6 @@
 //! A run from start to end: set up, feed under faults, let all drain, judge.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,9 +12,10 @@ use tokio::time::{Instant, sleep};
 use crate::Options;
 use crate::flow::Flow;
 use crate::lab::Lab;
+use crate::outcome::Outcome;
 use crate::places::{Places, Seat};
 use crate::replica::Replica;
-use crate::report::{Outcome, Report};
+use crate::report::Report;
 use crate::routes::{Crew, Route};
 use crate::schedule::Schedule;
 use crate::soak;
@@ -22,7 +24,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn run(options: &Options, routes: &[Route], pipe: &Path, folder: &Path) -> Result<Report> {
     let mut lab = Lab::start(routes, folder.into()).await?;
-    let places = Places::open(&mut lab).await?;
+    let places = Places::open(&mut lab, routes).await?;
     let flows = try_join_all(routes.iter().map(|&route| places.flow(route, &lab))).await?;
     let mut replicas = start_replicas(pipe, &lab, &flows).await?;
 
@@ -35,8 +37,8 @@ pub async fn run(options: &Options, routes: &[Route], pipe: &Path, folder: &Path
         _ = join_all(flows.iter().map(Flow::collect::<()>)) => unreachable!("collecting never ends"),
         never = show_progress(&flows, &schedule) => never,
     };
-    let crashes = replicas.iter().map(|replica| replica.crashes).sum();
-    Ok(Report { routes: outcomes, faults: schedule.counts(), crashes, soak: soak.into_iter().flatten().collect() })
+    let mishaps = replicas.iter().flat_map(Replica::mishaps).collect();
+    Ok(Report { routes: outcomes, faults: schedule.counts(), mishaps, soak: soak.into_iter().flatten().collect() })
 }
 
 async fn start_replicas<'a>(pipe: &Path, lab: &'a Lab, flows: &'a [Flow]) -> Result<Vec<Replica<'a>>> {
@@ -73,17 +75,17 @@ async fn exercise(
             let () = feeder.await;
             flow.send_round(&mut schedule.rng("last round")).await;
         };
-        flow.has_stalled(last_round, patience).await
+        flow.drain(last_round, patience).await
     };
-    let stalls = tokio::select! {
-        stalls = join_all(flows.iter().zip(feeders).map(drain)) => stalls,
+    let endings = tokio::select! {
+        endings = join_all(flows.iter().zip(feeders).map(drain)) => endings,
         Err(error) = try_join_all(replicas.iter_mut().map(Replica::supervise::<()>)) => return Err(error),
     };
-    Ok(flows.iter().zip(stalls).map(|(flow, has_stalled)| Outcome::of(flow, has_stalled)).collect())
+    Ok(flows.iter().zip(&endings).map(|(flow, ending)| Outcome::of(flow, Some(ending))).collect())
 }
 
 async fn show_progress<Never>(flows: &[Flow], schedule: &Schedule) -> Never {
-    let start = Instant::now();
+    let (start, mut shown) = (Instant::now(), HashSet::new());
     loop {
         sleep(PROGRESS_INTERVAL).await;
         let mut behind = Vec::from_iter(flows.iter().filter(|flow| flow.missing() > 0));
@@ -92,7 +94,10 @@ async fn show_progress<Never>(flows: &[Flow], schedule: &Schedule) -> Never {
         let (faults, arrived): (usize, usize) =
             (schedule.counts().values().sum(), flows.iter().map(Flow::arrived).sum());
         let seconds = start.elapsed().as_secs();
-        eprintln!("{seconds} s: {faults} faults, {arrived} messages; furthest behind: {}", behind.join(", "));
-        flows.iter().flat_map(Outcome::problems_so_far).for_each(|problem| eprintln!("  {problem}"));
+        eprintln!("{seconds} s: {faults} faults, {arrived} deliveries; furthest behind: {}", behind.join(", "));
+        for Outcome { name, problems, .. } in flows.iter().map(|flow| Outcome::of(flow, None)) {
+            let lines = problems.iter().map(|problem| format!("  {name}: {}", problem.summary));
+            lines.filter(|line| shown.insert(line.clone())).for_each(|line| eprintln!("{line}"));
+        }
     }
 }

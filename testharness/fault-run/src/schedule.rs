@@ -19,6 +19,8 @@ pub enum Fault {
     Kill,
     Terminate,
     Reload,
+    Rollback,
+    Redeploy,
     FullDisk,
     ServerRestart,
     Rebalance,
@@ -51,7 +53,7 @@ impl Strike {
 
 pub struct Schedule {
     seed: u64,
-    duration: Duration,
+    pub duration: Duration,
     /// How many times more often than usual the faults come.
     haste: u32,
     pub end: Instant,

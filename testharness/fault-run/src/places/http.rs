@@ -7,19 +7,18 @@ use anyhow::Result;
 use async_trait::async_trait;
 use axum::Router;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use pipe_testharness::{free_port, http_client};
-use tokio::net::TcpListener;
 
 use super::{Block, Destination, Seat, Source};
 use crate::lab::Lab;
 use crate::message::Message;
 use crate::routes::{Kind, Route};
 use crate::schedule::{Fault, Strike};
+use crate::web::{Reply, serve};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -74,11 +73,7 @@ struct Inbox {
 impl Web {
     /// Gives its address.
     pub async fn serve(self: Arc<Self>) -> Result<String> {
-        let listener = TcpListener::bind(("127.0.0.1", free_port())).await?;
-        let address = listener.local_addr()?.to_string();
-        let app = Router::new().route("/{name}", axum::routing::post(answer)).with_state(self);
-        tokio::spawn(axum::serve(listener, app).into_future());
-        Ok(address)
+        serve(Router::new().route("/{name}", axum::routing::post(answer)).with_state(self)).await
     }
 
     pub fn endpoint(self: &Arc<Self>, name: String) -> Endpoint {
@@ -93,19 +88,11 @@ impl Web {
 async fn answer(State(web): State<Arc<Web>>, Path(name): Path<String>, body: Bytes) -> Response {
     // Uneven, so that requests sent side by side change places, and faults find some under way.
     tokio::time::sleep(Duration::from_millis(fastrand::u64(..60))).await;
-    let (is_taken, status) = match web.inbox(&name, |inbox| inbox.fault) {
-        Some(Fault::Hang) => std::future::pending().await,
-        Some(Fault::Throttle) => return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response(),
-        Some(Fault::Fail) => (false, StatusCode::SERVICE_UNAVAILABLE),
-        Some(Fault::FailSome) if fastrand::bool() => (false, StatusCode::INTERNAL_SERVER_ERROR),
-        Some(Fault::FailAfterTaking) => (true, StatusCode::GATEWAY_TIMEOUT),
-        Some(Fault::Refuse) if fastrand::bool() => (false, StatusCode::BAD_REQUEST),
-        _ => (true, StatusCode::OK),
-    };
-    if is_taken {
+    let reply = Reply::under(web.inbox(&name, |inbox| inbox.fault));
+    if reply.is_taken {
         web.inbox(&name, |inbox| inbox.bodies.push(body));
     }
-    status.into_response()
+    reply.send(()).await
 }
 
 pub struct Endpoint {

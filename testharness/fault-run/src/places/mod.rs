@@ -16,11 +16,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use pipe_testharness::aws::{Service, StrictSqs};
 
-use crate::flow::Flow;
+use crate::flow::{End, Flow};
 use crate::lab::Lab;
 use crate::message::Message;
-use crate::routes::{Crew, Kind, Route};
+use crate::routes::{Crew, Feature, Kind, Route};
 use crate::schedule::{Fault, Strike};
+use crate::services::{Server, Services};
+use crate::trace::Trace;
 
 #[async_trait(?Send)]
 pub trait Source {
@@ -103,19 +105,26 @@ impl<'a> Seat<'a> {
 /// Makes the ends, and has the servers of the run's own that they share.
 pub struct Places {
     web: Arc<http::Web>,
+    services: Server,
     sqs: Option<Arc<StrictSqs>>,
 }
 
 impl Places {
-    pub async fn open(lab: &mut Lab) -> Result<Self> {
+    pub async fn open(lab: &mut Lab, routes: &[Route]) -> Result<Self> {
         let web = Arc::<http::Web>::default();
         lab.link("http", &web.clone().serve().await?).await?;
+        let services = Server::default();
+        let address = services.serve().await?;
+        lab.link("services", &address).await?;
+        if routes.iter().any(|route| route.has(Feature::Hosts)) {
+            lab.link_tenants(&address).await?;
+        }
         let mut sqs = None;
         if lab.has_server("sqs") {
             let strict = sqs.insert(StrictSqs::start(Service::sqs_at(lab.address("SQS"))).await);
             lab.link("sqs", &strict.address()).await?;
         }
-        Ok(Self { web, sqs })
+        Ok(Self { web, services, sqs })
     }
 
     pub async fn flow(&self, route: Route, lab: &Lab) -> Result<Flow> {
@@ -134,14 +143,18 @@ impl Places {
             Kind::Kinesis => Box::new(kinesis::Stream::create(lab, name).await?),
             Kind::PubSub => Box::new(pubsub::Topic::create(lab, name).await?),
             Kind::File => Box::new(file::Log::create(lab.folder.join(name))?),
-            Kind::Request | Kind::Stdout => bail!("{:?} is no source", route.from),
+            Kind::Request | Kind::Stdout | Kind::Services => bail!("{:?} is no source", route.from),
         })
     }
 
-    async fn destination(&self, route: Route, lab: &Lab) -> Result<Box<dyn Destination>> {
+    async fn destination(&self, route: Route, lab: &Lab) -> Result<End> {
         let name = format!("{route}-out");
         let folder = Seat { lab, crew: route.crew, index: 0 }.folder();
-        Ok(match route.to {
+        Ok(End::Plain(match route.to {
+            Kind::Services => {
+                let trace = Trace::create(lab.folder.join(format!("{route}.log")))?;
+                return Ok(End::Services(Services::open(&self.services, route, trace)));
+            }
             Kind::Http => Box::new(self.web.endpoint(name)),
             Kind::JetStream => Box::new(nats::Stream::create(lab, name).await?),
             Kind::Request => Box::new(nats::Responder::start(lab, name).await?),
@@ -152,7 +165,7 @@ impl Places {
             Kind::File => Box::new(file::Tail::of_file(folder.join(name + ".jsonl"))),
             Kind::Stdout => Box::new(file::Tail::of_stdout(folder.join("stdout"))),
             Kind::Spool => bail!("a spool is no destination"),
-        })
+        }))
     }
 
     async fn queue(&self, name: String, kind: Kind) -> Result<sqs::Queue> {
