@@ -137,7 +137,7 @@ impl Run {
         signals: &mut Signals,
     ) -> Result<(), Exit> {
         let paths = self.paths.resolve();
-        let Loaded { plan, mut files, secrets: mut running_secrets, .. } = load(gateway, &paths, self.log_format);
+        let Loaded { plan, mut files, secrets: mut _running_secrets, .. } = load(gateway, &paths, self.log_format);
         let plan = plan.ok_or(Exit::BadUsage)?;
         self.start_admin(telemetry).await?;
         tokio::spawn(async {
@@ -161,17 +161,17 @@ impl Run {
                 },
                 () = watch::changed(&paths, &files), if self.watch => {}
             }
-            let reloading = async {
-                let loaded = load_aside(gateway.clone(), paths.clone(), self.log_format).await;
-                let mut loaded = loaded
-                    .map_err(|error| format!("cannot load it: {error}; try again"))
-                    .inspect_err(|reason| refuse(reason))?;
-                files = std::mem::take(&mut loaded.files);
-                reload(&mut engine, &mut loaded, telemetry).await?;
-                drop(std::mem::replace(&mut running_secrets, loaded.secrets));
-                Ok(())
+            let refusal = match load_aside(gateway.clone(), paths.clone(), self.log_format).await {
+                Ok(mut loaded) => {
+                    let refusal = reload(&mut engine, &mut loaded, telemetry).await.err();
+                    if refusal.is_none() {
+                        _running_secrets = loaded.secrets;
+                    }
+                    files = loaded.files;
+                    refusal
+                }
+                Err(error) => Some(refuse(format!("cannot load the new one: {error}; try again"))),
             };
-            let refusal = reloading.await.err();
             reloads[usize::from(refusal.is_some())].increment();
             *telemetry.status.refused_reload.lock() = refusal;
         }
@@ -245,17 +245,19 @@ async fn load_aside(gateway: Arc<Gateway>, paths: Vec<PathBuf>, format: logs::Fo
 /// The error says why the old configuration stays.
 async fn reload(engine: &mut Engine, loaded: &mut Loaded, telemetry: &Telemetry) -> Result<(), String> {
     let Some(plan) = loaded.plan.take() else {
-        refuse("the new one has errors");
+        refuse("the new one has errors".to_owned());
         return Err(loaded.report(false));
     };
-    engine.apply(plan.clone()).await.map_err(|refused| refused.to_string()).inspect_err(|reason| refuse(reason))?;
+    engine.apply(plan.clone()).await.map_err(|refused| refuse(refused.to_string()))?;
     telemetry.forget_others(&plan);
     tracing::info!("reloaded the configuration");
     Ok(())
 }
 
-fn refuse(reason: &str) {
+/// Logs the reason, and gives it back.
+fn refuse(reason: String) -> String {
     tracing::error!(target: UNTHROTTLED, "reload refused, so the old configuration stays: {reason}");
+    reason
 }
 
 /// A run that ended by itself waits for as long as the log is being read, since it may report failed lines.
