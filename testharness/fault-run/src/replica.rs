@@ -49,7 +49,7 @@ impl<'a> Replica<'a> {
     pub async fn torment(&mut self, schedule: &Schedule) -> Result<()> {
         let (pause, faults): (_, &[_]) = match self.seat.crew {
             Crew::Soak => (12, &[Reload, Reload, Rollback]),
-            _ => (9, &[Kill, Kill, Terminate, Redeploy, Reload, Reload, Rollback, FullDisk]),
+            _ => (11, &[Kill, Kill, Terminate, Redeploy, Reload, Reload, Rollback, FullDisk]),
         };
         schedule.torment(&self.seat.name(), pause, faults, async |strike| self.suffer(strike).await).await
     }

@@ -48,7 +48,7 @@ async fn answer(
     let Some(services) = server.0.lock().get(&route).cloned() else { return StatusCode::NOT_FOUND.into_response() };
     // Uneven, so that requests sent side by side change places.
     sleep(Duration::from_millis(fastrand::u64(..10))).await;
-    let by_host = TENANTS.into_iter().find(|tenant| header(&headers, "host").starts_with(&tenant_host(tenant)));
+    let by_host = TENANTS.clone().find(|tenant| header(&headers, "host").starts_with(&tenant_host(tenant)));
     let tenant = by_host.or(subject.parse().ok()).filter(|_| service == API);
     let target = (service, tenant);
     let fault = services.fault(&target);
