@@ -12,6 +12,8 @@ mod plan;
 mod providers;
 #[cfg(test)]
 mod reference;
+#[cfg(test)]
+mod simulation;
 mod telemetry;
 mod testing;
 

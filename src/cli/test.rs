@@ -5,10 +5,11 @@ pub fn execute(check: &Check, gateway: &Gateway) -> Result<(), Exit> {
     let plan = check.load(gateway)?;
     let mut failed = 0;
     for test in &plan.tests {
-        let mismatches = testing::run(&plan, test).map_err(|error| fail(Exit::Failed, error))?;
+        let testing::Report { mismatches, notes } =
+            testing::run(&plan, test).map_err(|error| fail(Exit::Failed, error))?;
         failed += usize::from(!mismatches.is_empty());
         print(format!("{} {}\n", if mismatches.is_empty() { "ok  " } else { "FAIL" }, test.name))?;
-        for line in mismatches.iter().flat_map(|mismatch| mismatch.lines()) {
+        for line in mismatches.iter().chain(&notes).flat_map(|text| text.lines()) {
             print(format!("     {line}\n"))?;
         }
     }

@@ -4,6 +4,7 @@
 mod describe;
 mod destinations;
 mod endpoints;
+mod follow_up;
 mod identity;
 mod loader;
 mod pipe;

@@ -3,11 +3,10 @@ use std::time::Duration;
 use pipe_api::config::{Diagnostic, Fields, Label, Place, Spanned, Text};
 use pipe_template::{Expr, Template};
 
-use super::identity;
 use super::loader::Known;
 use super::step::Steps;
 use super::templates::Templates;
-use super::{Guard, InputPlan, Retry, Stage, Step, Target};
+use super::{Guard, InputPlan, Retry, Stage, Step, Target, follow_up, identity};
 
 /// A pipe's stages, in the order that they run.
 pub struct PipePlan {
@@ -102,6 +101,7 @@ impl PipePlan {
             fingerprint: fields.fingerprint(),
         };
         identity::assign(&mut pipe, fields);
+        follow_up::check(&pipe, known, fields);
         pipe.check(&inputs, fields);
         pipe
     }
@@ -128,6 +128,10 @@ impl PipePlan {
                 "nobody waits for an answer on this pipe's input; `respond` needs an `http` or `nats` input",
             );
         }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        [&self.preparations, &self.actions, &self.on_success, &self.respond, &self.on_fail].into_iter().flatten()
     }
 
     /// Whether anything reads an action's reply.

@@ -43,6 +43,8 @@ impl Stage {
 pub struct Guard {
     pub when: Option<Condition>,
     pub patterns: Vec<(Pointer, Regex)>,
+    /// The parts of the current message that it reads, as written, each with its place.
+    pub(super) reads: Vec<Spanned<String>>,
 }
 
 impl Guard {
@@ -51,9 +53,11 @@ impl Guard {
     }
 
     pub(super) fn decode(templates: &Templates<'_>, fields: &mut Fields<'_>) -> Self {
-        let when = fields.optional("when", "An expression that must hold.");
+        let when: Option<Spanned<Text>> = fields.optional("when", "An expression that must hold.");
         let patterns: Option<Vec<(Spanned<String>, Spanned<String>)>> =
             fields.optional("match", "For each JSON Pointer, a regex that its value must match.");
+        let pointers = patterns.iter().flatten().map(|(path, _)| path.clone());
+        let reads = when.iter().flat_map(super::follow_up::fields_in).chain(pointers).collect();
         let compile = |(path, pattern): &(Spanned<String>, Spanned<String>)| {
             let report = |error: regex::Error| {
                 let reason = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
@@ -63,7 +67,7 @@ impl Guard {
             pointer(fields, path).zip(regex)
         };
         let patterns = patterns.iter().flatten().filter_map(compile).collect();
-        Self { when: when.and_then(|when| templates.condition(fields, &when)), patterns }
+        Self { when: when.and_then(|when| templates.condition(fields, &when)), patterns, reads }
     }
 }
 

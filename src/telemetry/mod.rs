@@ -23,10 +23,11 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Drops the series and taps of all that is not in `plan`, which has just been applied.
+    /// Drops the series, taps and errors of all that is not in `plan`, which has just been applied.
     pub fn forget_others(&self, plan: &Plan) {
         let names = names::Names::of(plan);
         self.taps.retain(|pipe| names.has_pipe(pipe));
+        self.status.errors.lock().retain(|pipe, _| names.has_pipe(pipe));
         self.metrics.retain(move |series| names.cover(series));
     }
 }

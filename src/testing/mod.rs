@@ -15,11 +15,18 @@ use crate::engine::{Engine, Settings};
 use crate::plan::{Body, Plan, Send, Subject, TestPlan};
 use crate::telemetry::Telemetry;
 
-/// On the paused clock: how long a message that is retried for ever is waited for.
-const PATIENCE: Duration = Duration::from_secs(6 * 3600);
+/// On the paused clock: how long a message is waited for, past the longest `retry.for`. It is more than the default of that.
+const PATIENCE: Duration = Duration::from_secs(7 * 3600);
 
-/// What did not go as the test expects; empty when it passes.
-pub fn run(plan: &Plan, test: &TestPlan) -> Result<Vec<String>, Error> {
+pub struct Report {
+    /// What did not go as the test expects; empty when it passes.
+    pub mismatches: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+pub fn run(plan: &Plan, test: &TestPlan) -> Result<Report, Error> {
+    let waits = plan.pipes.iter().flat_map(|pipe| pipe.steps()).filter_map(|step| step.retry.longest_wait);
+    let (patience, mut notes) = (PATIENCE + waits.max().unwrap_or_default(), Vec::new());
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -34,21 +41,28 @@ pub fn run(plan: &Plan, test: &TestPlan) -> Result<Vec<String>, Error> {
         for (index, send) in test.sends.iter().enumerate() {
             tokio::time::sleep(send.after).await;
             let Some(inbox) = stage.inbox(&send.input) else { continue };
-            let answer = tokio::time::timeout(PATIENCE, inbox.deliver(message(index, send), inbox.reserve())).await;
+            let answer = tokio::time::timeout(patience, inbox.deliver(message(index, send), inbox.reserve())).await;
+            if answer.is_err() {
+                notes.push(format!(
+                    "note: message {} would wait for ever, and counts as answered with 503; \
+                     `on_fail`, or `for` or `attempts` in a `retry` block, would end the wait",
+                    index + 1
+                ));
+            }
             stage.observe(observed(&send.input, answer.unwrap_or(Answer::Refused(Refusal::BUSY))));
         }
         engine.stop().await;
         Ok::<_, Error>(())
     })?;
-    let mut mismatches = expect::mismatches(&test.expectations, &stage.observed());
-    if !mismatches.is_empty() {
+    let mismatches = expect::mismatches(&test.expectations, &stage.observed());
+    if !(mismatches.is_empty() && notes.is_empty()) {
         for (pipe, errors) in telemetry.status.errors.lock().iter() {
-            mismatches.extend(
+            notes.extend(
                 errors.iter().map(|error| format!("note: in pipe `{pipe}`, {} failed: {}", error.stage, error.message)),
             );
         }
     }
-    Ok(mismatches)
+    Ok(Report { mismatches, notes })
 }
 
 struct Sent {

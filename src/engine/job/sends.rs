@@ -215,7 +215,9 @@ impl Sends {
             Outcome::Failed { error, turns, is_behind } => {
                 target.errors.increment();
                 target.publish.iter().for_each(|publish| publish.failed.increment());
-                *state = State::Failed(Box::new(send.failure(target, &error, turns)));
+                // How many calls an outage took is a matter of chance, and says nothing about the message.
+                let (Limit::Turns(most) | Limit::Attempts(most)) = send.policy(job, false).limit;
+                *state = State::Failed(Box::new(send.failure(target, &error, turns.min(most))));
                 return is_behind.then_some(Need::Exit(Exit::Unsent));
             }
             Outcome::Unsent => {

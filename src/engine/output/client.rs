@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use pipe_api::{Context, Error, Monitor, Output, Request, Written};
+use pipe_api::{Context, Error, ErrorKind, Monitor, Output, Request, Written};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -67,7 +67,13 @@ impl Client {
         let attempt = async {
             let output = match self.output.get() {
                 Some(output) => &**output,
-                None => Box::pin(self.open()).await.map_err(Error::outage)?,
+                None => Box::pin(self.open()).await.map_err(|error| {
+                    if error.is_transient() && error.kind() != ErrorKind::Transient {
+                        error
+                    } else {
+                        Error::outage(error)
+                    }
+                })?,
             };
             let panicked = |_| Error::transient("the output met an internal error; please report it with the log");
             AssertUnwindSafe(output.write(batch)).catch_unwind().await.map_err(panicked)

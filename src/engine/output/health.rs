@@ -26,7 +26,7 @@ pub const PROBE_INTERVAL: Duration = Duration::from_millis(225);
 const HANGING_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 const SHORTEST_SILENCE: Duration = Duration::from_millis(400);
 /// Calls stop for this long after a refusal that names no time, while those under way come back.
-const THROTTLING_PAUSE: Duration = Duration::from_millis(50);
+const THROTTLING_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Health {
     trouble: Option<Trouble>,

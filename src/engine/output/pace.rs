@@ -56,32 +56,35 @@ impl Meter {
     }
 }
 
-/// The rate that a throttling destination takes. A refusal may cost a whole `Retry-After`, so the
-/// rate stays a little below the last refused one for a while, and only then climbs in search of more.
+/// The rate that a throttling destination takes. After a refusal the rate stays a little below the
+/// refused one, for the longer the more that refusal's pause has cost, and then climbs in search of more.
 pub struct Throttle {
     pub since: Instant,
-    /// Refusals of calls that began before this belong to the same event.
-    refused_at: Instant,
     resumes_at: Instant,
-    /// What was taken in the second before the refusal.
-    taken: f64,
-    /// The rate that was refused, lowered by a margin.
-    ceiling: f64,
-    /// The refusal came in a burst, which says little about the rate.
+    /// How long the rate stays about level, in seconds.
+    level: f64,
+    /// Messages a second when calls resume.
+    base: f64,
+    /// `base` is only what a burst was allowed, which says little about the rate.
     is_searching: bool,
 }
 
 impl Throttle {
     const SLOWEST: f64 = 1.0;
-    /// How long the rate stays level, and how fast it then doubles, in seconds.
-    const LEVEL: f64 = 12.0;
+    const MARGIN: f64 = 0.95;
+    /// So that the pauses take about a twentieth of the time.
+    const LEVEL_FOR_EACH_SECOND_PAUSED: f64 = 20.0;
+    const LONGEST_LEVEL: f64 = 60.0;
+    /// How long the rate takes to double, in seconds.
     const DOUBLING: f64 = 3.0;
     const SEARCH_DOUBLING: f64 = 0.5;
     /// After so many doublings the rate holds nothing back.
     const MOST_DOUBLINGS: f64 = 12.0;
 
+    /// `taken` is what the destination took in the last second.
     pub fn new(taken: f64, pause: Duration, now: Instant) -> Self {
-        Self { since: now, refused_at: now, resumes_at: now + pause, taken, ceiling: f64::MAX, is_searching: true }
+        let level = (pause.as_secs_f64() * Self::LEVEL_FOR_EACH_SECOND_PAUSED).min(Self::LONGEST_LEVEL);
+        Self { since: now, resumes_at: now + pause, level, base: taken * Self::MARGIN, is_searching: true }
     }
 
     /// Whether a call that began at `started` was made at the present rate.
@@ -90,18 +93,24 @@ impl Throttle {
     }
 
     pub fn lower(&mut self, taken: f64, pause: Duration, now: Instant) {
-        let (rate, lasted) = (self.rate(now), (now - self.resumes_at).as_secs_f64());
+        let refused = self.rate(now);
         // Less than a second at this rate has filled only a part of the meter.
-        let gap = (self.resumes_at - self.refused_at).as_secs_f64();
-        let taken = taken / (1.0 - gap.min(1.0 - lasted).max(0.0)).max(0.25);
-        let is_searching = taken < rate / 4.0 || taken < 2.0 * Self::SLOWEST;
-        let margin = if lasted < 1.5 && !self.is_searching { 0.8 } else { 0.92 };
-        *self = Self { since: self.since, ceiling: rate * margin, is_searching, ..Self::new(taken, pause, now) };
+        let base = match self.is_searching || now - self.resumes_at >= Duration::from_secs(1) {
+            true => refused.min(taken) * Self::MARGIN,
+            false => (refused * 0.8).max(taken * Self::MARGIN).min(refused),
+        };
+        let is_searching = base < 2.0 * Self::SLOWEST || (base < refused / 4.0 && !self.is_searching);
+        let lowered = Self { since: self.since, base, is_searching, ..Self::new(taken, pause, now) };
+        // A long search has passed the limit too fast to have measured it.
+        let is_rough = self.is_searching && now - self.resumes_at >= Duration::from_secs(1);
+        *self = if is_rough { Self { level: f64::EPSILON, ..lowered } } else { lowered };
     }
 
-    /// Counts the successes of calls that were under way at the refusal.
+    /// Counts the successes of calls that were under way when a burst was refused.
     pub fn add_late(&mut self, messages: usize) {
-        self.taken += messages as f64;
+        if self.is_searching {
+            self.base += messages as f64 * Self::MARGIN;
+        }
     }
 
     pub fn resumes_at(&self) -> Instant {
@@ -110,7 +119,7 @@ impl Throttle {
 
     /// Messages a second.
     pub fn rate(&self, now: Instant) -> f64 {
-        (self.taken * 0.97).min(self.ceiling).max(Self::SLOWEST) * self.doublings(now).min(Self::MOST_DOUBLINGS).exp2()
+        self.base.max(Self::SLOWEST) * self.doublings(now).min(Self::MOST_DOUBLINGS).exp2()
     }
 
     pub fn is_over(&self, now: Instant) -> bool {
@@ -121,7 +130,7 @@ impl Throttle {
         let lasted = now.saturating_duration_since(self.resumes_at).as_secs_f64();
         match self.is_searching {
             true => lasted / Self::SEARCH_DOUBLING,
-            false => (lasted / Self::LEVEL).min(1.0) / 10.0 + (lasted - Self::LEVEL).max(0.0) / Self::DOUBLING,
+            false => (lasted / self.level).min(1.0) / 20.0 + (lasted - self.level).max(0.0) / Self::DOUBLING,
         }
     }
 }

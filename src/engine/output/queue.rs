@@ -304,7 +304,7 @@ impl<S: Sender> Queue<S> {
             self.fail(deliveries, &error, Some(load.start), now, reports);
         }
         for deliveries in left.unsent {
-            self.add(deliveries, None, now);
+            self.add_again(deliveries, None, now, reports);
         }
         if !left.refused.is_empty() {
             self.rota[load.destinations[0]].health.note_answer(load.start.at, now);
@@ -335,12 +335,24 @@ impl<S: Sender> Queue<S> {
             return self.halve(deliveries, now, reports);
         }
         let due = deliveries.first().and_then(|first| Some(first.attempts.as_ref()?.due));
-        self.add(deliveries, due, now);
+        self.add_again(deliveries, due, now, reports);
+    }
+
+    /// A reload cannot take back what is in a call, and may have let go of this output since.
+    fn add_again(
+        &mut self,
+        mut deliveries: Deliveries<S>,
+        due: Option<Instant>,
+        now: Instant,
+        reports: &mut Reports<S>,
+    ) -> Option<usize> {
+        sift(&mut deliveries, reports, |delivery| (!delivery.sender.is_wanted()).then(|| delivery.withdrawn(None)));
+        self.add(deliveries, due, now)
     }
 
     fn halve(&mut self, deliveries: Deliveries<S>, now: Instant, reports: &mut Reports<S>) {
         for half in verdict::halve(deliveries, reports) {
-            if let Some(id) = self.add(half, None, now) {
+            if let Some(id) = self.add_again(half, None, now, reports) {
                 self.batches[id].goes_alone = true;
             }
         }

@@ -101,6 +101,8 @@ async fn assert_outcomes(fields: &str, cases: &[(&[u16], u16, usize)]) {
         Blocks { pipe: "retry {\nattempts = 2\nbackoff = \"1ms\"\n}", ..output(fields) }.start(&sink.url("/")).await;
     for &(statuses, answer, attempts) in cases {
         for status in statuses {
+            // Three failures in a row would have the destination taken for down, and called less.
+            relay.send("200").await;
             let before = sink.requests().len();
             let outcome = (relay.send(status.to_string()).await, sink.requests().len() - before);
             assert_eq!(outcome, (answer, attempts), "for {status}");
