@@ -33,7 +33,7 @@ pub use output::{DeliveryId, Output, OutputSpec, OutputTraits, Reply, Request, W
 pub use registry::{Configure, Registry};
 pub use state_file::StateFile;
 pub use store::{Claim, ClaimResult, Store, StoreSpec};
-pub use watermark::{Progress, Watermark};
+pub use watermark::{Progress, Runs, Seen, Watermark};
 pub use window::{Reservation, Room, Window};
 
 /// The longest line or reply that is read.

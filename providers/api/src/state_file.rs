@@ -22,7 +22,8 @@ struct Stored<T> {
 }
 
 impl StateFile {
-    /// `DATA_DIR/kind/NAME.json`, where `NAME` is the input's.
+    /// `DATA_DIR/kind/NAME.json`, where `NAME` is the input's. Earlier versions are read too, so the
+    /// type of the state must take them.
     pub fn new(context: &Context, kind: &str, version: u32) -> Result<Self, Error> {
         let folder = context.host.data_dir()?.join(kind);
         Ok(Self { path: folder.join(format!("{}.json", context.name)), folder, version })
@@ -38,9 +39,9 @@ impl StateFile {
         let damaged =
             |error| Error::permanent(format!("{path} is damaged ({error}); delete it to read from the start"));
         let stored: Stored<serde_json::Value> = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if stored.version != self.version {
+        if !(1..=self.version).contains(&stored.version) {
             return Err(Error::permanent(format!(
-                "{path} has format version {}, and this pipe reads {}; run the release that wrote it",
+                "{path} has format version {}, and this pipe reads 1 to {}; run the release that wrote it",
                 stored.version, self.version
             )));
         }
