@@ -94,6 +94,7 @@ ssl.truststore.type=PEM
 ssl.truststore.location=ca.pem
 listener.name.mtls.ssl.client.auth=required
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+${PIPE_SERVERS_SETTINGS:-}
 EOF
   for listener in listener.name.sasl listener.name.sasltls; do
     echo "$listener.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_$kafka_user=\"$kafka_password\";"

@@ -31,6 +31,7 @@
 //! | Kill a broker | [`PrivateServer`]; or [`Process`] and [`program`], for settings of your own |
 //! | Call an AWS emulator | [`aws::Service`], [`aws::StrictSqs`] |
 //! | Speak TLS | [`TestCa`] |
+//! | Call an input as the engine does, without the binary | [`direct`] |
 //! | Check a provider against the rules that all share | [`conformance!`] |
 //!
 //! The binary is the one beside the test's own target folder, so build it first; `PIPE_BIN` names another.
@@ -38,6 +39,7 @@
 pub mod aws;
 mod binary;
 pub mod conformance;
+pub mod direct;
 mod gateway;
 mod names;
 mod process;

@@ -30,6 +30,7 @@ pub fn program(name: &str) -> PathBuf {
 pub struct PrivateServer {
     name: String,
     port: u16,
+    settings: String,
     state: TempDir,
     addresses: HashMap<String, String>,
 }
@@ -37,8 +38,14 @@ pub struct PrivateServer {
 impl PrivateServer {
     /// Takes a name that `testharness/servers up` takes, and waits until the server is ready.
     pub async fn start(name: &str) -> Self {
+        Self::with_settings(name, "").await
+    }
+
+    /// The same, with further lines for Kafka's `server.properties`.
+    pub async fn with_settings(name: &str, settings: &str) -> Self {
+        let (name, settings) = (name.into(), settings.into());
         let state = TempDir::new().expect("a temporary folder");
-        let mut server = Self { name: name.into(), port: free_ports(PORTS_EACH), state, addresses: HashMap::new() };
+        let mut server = Self { name, settings, port: free_ports(PORTS_EACH), state, addresses: HashMap::new() };
         let lines = server.control("up").await;
         let pairs = lines.lines().filter_map(|line| line.split_once('='));
         server.addresses = pairs.map(|(variable, address)| (variable.into(), address.into())).collect();
@@ -69,6 +76,7 @@ impl PrivateServer {
         let mut command = script();
         command.args([action, &self.name]);
         command.env("PIPE_SERVERS_STATE", self.state.path()).env("PIPE_SERVERS_PORT", self.port.to_string());
+        command.env("PIPE_SERVERS_SETTINGS", &self.settings);
         command
     }
 }
