@@ -14,20 +14,27 @@ const READ_SIZE: usize = 256 << 10;
 const MAX_PENDING: usize = MAX_LINE_OR_REPLY + BYTE_ORDER_MARK.len() + 1;
 /// How much of a line past the limit is kept, so that `on_fail` can show which one it was.
 const EXCERPT: usize = 1024;
+pub(crate) const TOO_LONG: &str = "the line is longer than 32MiB; put each message on a line of its own";
 
 /// A line that is not blank, less its line break.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
     /// Counts from 1, blank lines included.
     pub number: u64,
+    /// The bytes that come before it.
+    pub offset: u64,
     pub body: Bytes,
     /// The line was longer than 32MiB, and `body` is only its start.
     pub too_long: bool,
 }
 
 impl Line {
+    pub(crate) fn hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.body)
+    }
+
     pub(crate) fn defect(&self) -> Option<&'static str> {
-        self.too_long.then_some("the line is longer than 32MiB; put each message on a line of its own")
+        self.too_long.then_some(TOO_LONG)
     }
 
     pub(crate) fn into_message(self, origin: impl Origin, order: OrderKey, timestamp: SystemTime) -> Message {
@@ -140,7 +147,7 @@ impl LineBuffer {
         let text = &self.bytes[self.pending.start..][..length];
         self.pending.start += length;
         self.searched = 0;
-        let overflow = self.overflow.take();
+        let (offset, overflow) = (self.position.offset, self.overflow.take());
         self.position.offset += length as u64 + overflow.as_ref().map_or(0, |(_, dropped)| *dropped);
         self.position.line += 1;
         let number = self.position.line;
@@ -150,11 +157,13 @@ impl LineBuffer {
         // On any line, because files that were joined by `cat` each bring their own.
         let text = without_byte_order_mark(text);
         match overflow {
-            Some((start, _)) => Some(Line { number, body: start, too_long: true }),
-            None if text.len() > MAX_LINE_OR_REPLY => Some(Line { number, body: excerpt(text), too_long: true }),
+            Some((start, _)) => Some(Line { number, offset, body: start, too_long: true }),
+            None if text.len() > MAX_LINE_OR_REPLY => {
+                Some(Line { number, offset, body: excerpt(text), too_long: true })
+            }
             None if text.trim_ascii_start().is_empty() => None,
             // A copy: as a slice, each line that waits for a slow output would keep a whole buffer alive.
-            None => Some(Line { number, body: Bytes::copy_from_slice(text), too_long: false }),
+            None => Some(Line { number, offset, body: Bytes::copy_from_slice(text), too_long: false }),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const SAMPLE: u64 = 1024;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct Checkpoint {
     pub line: u64,
     #[serde(flatten)]
     pub fingerprint: Fingerprint,
+    /// What is finished after the offset. Version 1 did not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<String>,
 }
 
 /// Hashes of the first and the last bytes before an offset.

@@ -2,8 +2,10 @@
 //!
 //! `listing` finds files by name, and `discovery` works out which of them are already known under
 //! another name or as a copy. A `tail` reads one file, and the `tracker` takes turns among the tails.
+//! Each tail's `delivery` knows which of its lines are finished.
 
 mod checkpoint;
+mod delivery;
 mod discovery;
 mod listing;
 mod origin;
@@ -15,7 +17,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use pipe_api::config::Fields;
 use pipe_api::{
-    Context, Error, Input, InputSpec, InputTraits, Lane, Message, Room, Settlement, Source, Unhandled, async_trait,
+    Context, Error, Input, InputSpec, InputTraits, Lane, Message, Progress, Receipt, Room, Settlement, Source,
+    Unhandled, async_trait,
 };
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -106,6 +109,14 @@ impl Input for FileInput {
         let acknowledged = settlements.iter().filter(|settlement| settlement.verdict.is_ack());
         acknowledged.filter_map(|settlement| settlement.receipt.downcast_ref()).for_each(FileLine::finish);
         Ok(())
+    }
+
+    fn record(&self, progress: &[(Receipt, Progress)]) {
+        for (receipt, progress) in progress {
+            if let Some(line) = receipt.downcast_ref::<FileLine>() {
+                line.record(progress);
+            }
+        }
     }
 
     fn pause(&self, lanes: &[Lane]) {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use pipe_api::{Lane, Message, OrderKey, Room, Watermark};
+use pipe_api::{Lane, Message, OrderKey, Room, Seen};
 
 use super::checkpoint::{Checkpoint, Fingerprint};
+use super::delivery::Delivery;
 use super::listing::{Location, names_before_rotation};
 use super::origin::{FileLine, Reading};
 use crate::file_io::Inode;
@@ -48,15 +49,21 @@ pub struct Tail {
     buffer: LineBuffer,
     /// The buffer may hold a whole line.
     is_buffering: bool,
-    progress: Arc<Mutex<Watermark<Position>>>,
+    delivery: Arc<Mutex<Delivery>>,
+    reading: Option<Arc<Reading>>,
+    /// What an earlier run finished after `saved`'s offset has yet to be checked against the file.
+    is_unchecked: bool,
     saved: Checkpoint,
+    /// The delivery's revision that `saved` stands for.
+    saved_revision: Option<u64>,
 }
 
 impl Tail {
     pub fn new(location: Location, inode: Inode, from: Fingerprint) -> Self {
         let (path, name) = Default::default();
         let (id, device, inode) = (fastrand::u64(..), inode.device, inode.number);
-        Self { location, ..Self::resume(Checkpoint { id, path, name, device, inode, line: 0, fingerprint: from }) }
+        let saved = Checkpoint { id, path, name, device, inode, line: 0, fingerprint: from, finished: None };
+        Self { location, ..Self::resume(saved) }
     }
 
     pub fn resume(saved: Checkpoint) -> Self {
@@ -74,7 +81,10 @@ impl Tail {
             read: saved.fingerprint,
             buffer: LineBuffer::starting_at(Position { offset: saved.fingerprint.offset, line: saved.line }),
             is_buffering: false,
-            progress: Arc::default(),
+            delivery: Arc::default(),
+            reading: None,
+            is_unchecked: saved.finished.is_some(),
+            saved_revision: None,
             saved,
         }
     }
@@ -168,7 +178,7 @@ impl Tail {
     }
 
     pub fn is_delivered(&self) -> bool {
-        !self.has_more() && self.progress.lock().is_settled()
+        !self.has_more() && self.delivery.lock().is_settled()
     }
 
     /// Nothing more is going to be added to the last line.
@@ -186,28 +196,35 @@ impl Tail {
         if !self.is_buffering && self.condition == Condition::Intact && self.unread() > 0 {
             self.fill()?;
         }
-        let Location { path, name, is_matched } = self.location.clone();
-        let shown_path = if is_matched { path.clone() } else { name };
-        let (lane, progress) = (self.lane(), self.progress.clone());
-        let reading = Arc::new(Reading { file_id: self.saved.id, path, shown_path, lane, progress });
-
-        let (mut messages, now) = (Vec::new(), SystemTime::now());
-        let mut progress = reading.progress.lock();
+        let (reading, mut messages, now) = (self.reading(), Vec::new(), SystemTime::now());
+        let mut delivery = reading.delivery.lock();
         while !room.is_empty()
             && let Some(line) = self.next_line()
         {
-            let end = self.buffer.position();
-            progress.start(end);
-            room = room.after(line.body.len());
-            let origin = FileLine { reading: reading.clone(), end, body: line.body.clone(), defect: line.defect() };
-            messages.push(line.into_message(origin, OrderKey(lane.0), now));
+            let (end, hash) = (self.buffer.position(), line.hash());
+            if let Seen::Unfinished(progress) = delivery.start(&line, end, hash) {
+                room = room.after(line.body.len());
+                let origin = FileLine { reading: reading.clone(), end, hash, is_too_long: line.too_long, progress };
+                messages.push(line.into_message(origin, OrderKey(reading.lane.0), now));
+            }
         }
-        progress.skip(self.buffer.position());
         self.is_buffering = room.is_empty();
         if !self.is_buffering {
             self.buffer.shrink();
         }
         Ok(messages)
+    }
+
+    /// Lines that trickle in share one too, because each of them may wait for hours.
+    fn reading(&mut self) -> Arc<Reading> {
+        let (Location { path, name, is_matched }, lane) = (&self.location, self.lane());
+        let shown_path = if *is_matched { path } else { name };
+        self.reading.take_if(|last| (&last.path, &last.shown_path, last.lane) != (path, shown_path, lane));
+        let new = || {
+            let (path, shown_path, delivery) = (path.clone(), shown_path.clone(), self.delivery.clone());
+            Arc::new(Reading { file_id: self.saved.id, path, shown_path, lane, delivery })
+        };
+        self.reading.get_or_insert_with(new).clone()
     }
 
     fn next_line(&mut self) -> Option<Line> {
@@ -230,6 +247,10 @@ impl Tail {
             }
             self.buffer = LineBuffer::starting_at(start);
         }
+        if let Some(finished) = self.saved.finished.as_ref().filter(|_| self.is_unchecked) {
+            *self.delivery.lock() = Delivery::resume(finished, &file, self.buffer.position())?.unwrap_or_default();
+            self.is_unchecked = false;
+        }
         let (limit, mut read) = (self.unread(), self.read);
         match self.buffer.fill(&mut Checked { file: &file, read: &mut read }.take(limit)) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => self.condition = Condition::Truncated,
@@ -241,16 +262,8 @@ impl Tail {
     }
 
     pub fn checkpoint(&mut self) -> Checkpoint {
-        let safe = self.progress.lock().safe().copied();
-        // The check comes second: a fingerprint taken after a truncation would be of other lines.
-        if let Some(safe) = safe
-            && let offset = safe.offset.min(self.read.offset)
-            && offset != self.saved.fingerprint.offset
-            && let Ok(file) = self.file()
-            && let Ok(fingerprint) = Fingerprint::of(&file, offset)
-            && self.read.is_in(&file).unwrap_or(false)
-        {
-            (self.saved.fingerprint, self.saved.line) = (fingerprint, safe.line);
+        if !self.is_unchecked {
+            self.advance_checkpoint();
         }
         Checkpoint {
             path: self.location.path.to_string_lossy().into(),
@@ -259,6 +272,27 @@ impl Tail {
             inode: self.inode.number,
             ..self.saved.clone()
         }
+    }
+
+    /// Does nothing if the file cannot be read just now.
+    fn advance_checkpoint(&mut self) -> Option<()> {
+        let (point, revision, finished) = {
+            let delivery = self.delivery.lock();
+            let (point, revision) = (delivery.resume_point(self.buffer.position())?, Some(delivery.revision()));
+            if (point.offset, revision) == (self.saved.fingerprint.offset, self.saved_revision) {
+                return None;
+            }
+            (point, revision, delivery.encode())
+        };
+        let offset = point.offset.min(self.read.offset);
+        if offset != self.saved.fingerprint.offset {
+            let file = self.file().ok()?;
+            let fingerprint = Fingerprint::of(&file, offset).ok()?;
+            // The check comes second: a fingerprint taken after a truncation would be of other lines.
+            self.saved.fingerprint = self.read.is_in(&file).ok()?.then_some(fingerprint)?;
+        }
+        (self.saved.line, self.saved.finished, self.saved_revision) = (point.line, finished, revision);
+        Some(())
     }
 }
 

@@ -13,6 +13,8 @@ use super::discovery::{self, Newcomers};
 use super::tail::{Condition, Tail};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// What each byte of stored runs adds to that, so that saving them takes a bounded share of the disk.
+const SAVE_DELAY_PER_BYTE: Duration = Duration::from_micros(1);
 /// How often a file that cannot be read is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -75,7 +77,7 @@ impl Tracker {
         let newcomers = if self.spec.follow { Newcomers::Whole } else { Newcomers::Ignored };
         let has_new_files = discovery::scan(&mut self.tails, &self.spec.glob, newcomers);
         // A new file's id is stored before its first line is read, so that a repeat has the same `ID`.
-        if has_new_files || self.saved_at.elapsed() >= SAVE_INTERVAL {
+        if has_new_files || self.saved_at.elapsed() >= self.save_interval() {
             self.save_error = self.save().err().map(|error| error.to_string());
         }
         self.report_trouble();
@@ -134,6 +136,11 @@ impl Tracker {
         self.save()?;
         self.is_closed = true;
         Ok(())
+    }
+
+    fn save_interval(&self) -> Duration {
+        let bytes: usize = self.saved.files.iter().flat_map(|file| &file.finished).map(String::len).sum();
+        SAVE_INTERVAL + SAVE_DELAY_PER_BYTE * u32::try_from(bytes).unwrap_or(u32::MAX)
     }
 
     fn save(&mut self) -> Result<(), Error> {

@@ -2,6 +2,7 @@ mod conformance;
 mod examples;
 mod file_input;
 mod file_output;
+mod finished;
 mod rotation;
 mod standard;
 
