@@ -11,12 +11,14 @@ use pipe_api::Lane;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::Notify;
 
+use super::commits::Committer;
 use super::offsets;
 use super::partition::Partition;
 use crate::health::Health;
+use crate::native;
 
 pub type Member = BaseConsumer<Group>;
 
@@ -28,6 +30,7 @@ pub struct Group {
     served: AtomicBool,
     /// The offsets that `start = "latest"` has yet to commit, or why that failed.
     beginning: Mutex<KafkaResult<Option<TopicPartitionList>>>,
+    committer: Committer,
     state: Mutex<State>,
 }
 
@@ -62,7 +65,14 @@ impl Owned {
 impl Group {
     pub fn new(health: Arc<Health>) -> Self {
         let (served, beginning) = (AtomicBool::new(false), Mutex::new(Ok(None)));
-        Self { health, news: Arc::default(), served, beginning, state: Mutex::default() }
+        Self {
+            health,
+            news: Arc::default(),
+            served,
+            beginning,
+            committer: Committer::default(),
+            state: Mutex::default(),
+        }
     }
 
     pub fn take_served(&self) -> bool {
@@ -104,7 +114,7 @@ impl Group {
         let State { owned, bounds: Some(bounds), .. } = &mut *self.state.lock() else { return };
         if let Some(owned) = owned.iter_mut().find(|owned| owned.partition.number == number) {
             owned.is_exhausted = true;
-            owned.partition.skip_to(i64::MAX);
+            owned.partition.delivery.lock().end_at(owned.partition.end.unwrap_or(0).unsigned_abs());
             bounds.unread.remove(&number);
         }
     }
@@ -148,21 +158,19 @@ impl Group {
         let Ok(positions) = member.position() else { return };
         for Owned { partition, .. } in &self.state.lock().owned {
             if let Some(next) = offsets::lookup(&positions, &partition.topic, partition.number) {
-                partition.skip_to(next);
+                partition.delivery.lock().skip_to(next.min(partition.end.unwrap_or(next)).unsigned_abs());
             }
         }
     }
 
-    /// Hands the commit points to the client, which commits them.
     pub fn store_offsets(&self, member: &Member) {
-        for Owned { partition, .. } in &self.state.lock().owned {
-            let Some(point) = partition.take_commit_point() else { continue };
-            let mut list = TopicPartitionList::new();
-            let listed = list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(point));
-            if let Err(error) = listed.and_then(|()| member.store_offsets(&list)) {
-                tracing::debug!(kafka = self.health.name, "an offset was not stored: {error}");
-            }
-        }
+        self.committer.store(member, self.state.lock().owned.iter().map(|owned| &*owned.partition));
+    }
+
+    pub fn store_last_offsets(&self, member: &Member, is_leaving: impl Fn(&Partition) -> bool) {
+        let owned = &self.state.lock().owned;
+        let partitions = owned.iter().map(|owned| &*owned.partition);
+        self.committer.store_last(member, partitions.filter(|partition| is_leaving(partition)));
     }
 
     fn commit_beginning(&self, member: &Member) {
@@ -176,13 +184,19 @@ impl Group {
         }
     }
 
-    fn gain(&self, gained: &TopicPartitionList) {
+    fn gain(&self, member: &Member, gained: &TopicPartitionList) {
+        let committed = offsets::committed(member, gained).unwrap_or_else(|error| {
+            let kafka = &self.health.name;
+            tracing::warn!(kafka, "cannot read the group's commits, so finished records may come again: {error}");
+            TopicPartitionList::new()
+        });
         let State { owned, lanes_made, bounds, .. } = &mut *self.state.lock();
         for entry in gained.elements() {
             let (topic, number) = (entry.topic(), entry.partition());
             let end = bounds.as_ref().map(|bounds| offsets::lookup(&bounds.ends, topic, number).unwrap_or(0));
             *lanes_made += 1;
-            let partition = Arc::new(Partition::new(topic, number, Lane(*lanes_made), end));
+            let metadata = native::metadata(&committed, topic, number);
+            let partition = Arc::new(Partition::new(topic, number, Lane(*lanes_made), end, metadata));
             owned.push(Owned { partition, is_exhausted: false, is_paused: None });
         }
     }
@@ -221,11 +235,13 @@ impl ConsumerContext for Group {
         match rebalance {
             Rebalance::Assign(gained) => {
                 self.commit_beginning(member);
-                self.gain(gained);
+                self.gain(member, gained);
             }
             Rebalance::Revoke(lost) => {
+                let is_lost = |partition: &Partition| lost.find_partition(&partition.topic, partition.number).is_some();
                 self.store_offsets(member);
-                self.lose(|partition| lost.find_partition(&partition.topic, partition.number).is_some());
+                self.store_last_offsets(member, is_lost);
+                self.lose(is_lost);
             }
             Rebalance::Error(_) => self.lose(|_| true),
         }
@@ -233,8 +249,12 @@ impl ConsumerContext for Group {
         tracing::info!(kafka = self.health.name, partitions, "the consumer group rebalanced");
     }
 
-    /// librdkafka logs a failed commit, and tries again.
-    fn commit_callback(&self, _: KafkaResult<()>, _: &TopicPartitionList) {
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
         self.served.store(true, Relaxed);
+        for entry in offsets.elements() {
+            if let Some(partition) = self.partition(entry.topic(), entry.partition()) {
+                self.committer.note(&self.health.name, &partition, &result, &entry);
+            }
+        }
     }
 }

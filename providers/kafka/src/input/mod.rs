@@ -1,5 +1,7 @@
 //! The input: a member of a consumer group that commits only what has been delivered.
 
+mod commits;
+mod delivery;
 mod group;
 mod offsets;
 mod partition;

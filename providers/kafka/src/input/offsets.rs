@@ -56,7 +56,7 @@ pub fn lag(member: &Member, partitions: &TopicPartitionList) -> KafkaResult<u64>
     Ok(ends(member, partitions)?.elements().iter().filter_map(behind).sum())
 }
 
-fn committed(member: &Member, partitions: &TopicPartitionList) -> KafkaResult<TopicPartitionList> {
+pub fn committed(member: &Member, partitions: &TopicPartitionList) -> KafkaResult<TopicPartitionList> {
     ask(partitions, Offset::Invalid, |list| member.committed_offsets(list, REQUEST_TIMEOUT))
 }
 

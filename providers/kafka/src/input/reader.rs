@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pipe_api::{Error, Input, Lane, Message, Room, Settlement, async_trait};
+use pipe_api::{Error, Input, Lane, Message, Progress, Receipt, Room, Settlement, async_trait};
 use rdkafka::Message as _;
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 
@@ -22,6 +22,9 @@ const STORE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long backpressure lasts before partitions are paused, which discards their prefetch.
 const PAUSE_AFTER: Duration = Duration::from_secs(2);
+
+/// How many finished records one poll passes over before other tasks get a turn.
+const MAX_PASSED_OVER: usize = 4096;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -81,7 +84,8 @@ impl Reader {
             applied.map_err(|error| Error::transient("cannot pause or resume a partition").because(&error))
         };
         apply_pauses()?;
-        loop {
+        let mut passed_over = 0;
+        while passed_over < MAX_PASSED_OVER {
             match member.poll(Duration::ZERO) {
                 Some(Ok(record)) => {
                     match self.admit(&mut polling.current, &record) {
@@ -89,7 +93,10 @@ impl Reader {
                             room = room.after(message.size());
                             polling.batch.push(message);
                         }
-                        None => apply_pauses()?,
+                        None => {
+                            passed_over += 1;
+                            apply_pauses()?;
+                        }
                     }
                     if room.is_empty() {
                         return Ok(());
@@ -106,9 +113,11 @@ impl Reader {
                 None => return Ok(()),
             }
         }
+        self.group.news.notify_one();
+        Ok(())
     }
 
-    /// The message for a record, unless that lies past the end or its partition is no longer ours.
+    /// The message for a record, unless that is finished, past the end, or of a partition that is no longer ours.
     fn admit(&self, current: &mut Option<Arc<Partition>>, record: &BorrowedMessage<'_>) -> Option<Message> {
         let (topic, number) = (record.topic(), record.partition());
         if !current.as_ref().is_some_and(|partition| partition.is(topic, number) && !partition.is_revoked()) {
@@ -116,7 +125,7 @@ impl Reader {
         }
         let partition = current.as_ref()?;
         let end = partition.end.unwrap_or(i64::MAX);
-        let message = (record.offset() < end).then(|| Record::start(partition, record));
+        let message = (record.offset() < end).then(|| Record::start(partition, record)).flatten();
         if record.offset() >= end - 1 {
             self.group.exhaust(number);
         }
@@ -143,6 +152,8 @@ impl Input for Reader {
                 return Ok(None);
             }
             self.await_news().await;
+            // The news may have been there already.
+            tokio::task::yield_now().await;
         }
     }
 
@@ -160,15 +171,22 @@ impl Input for Reader {
         Ok(())
     }
 
+    fn record(&self, progress: &[(Receipt, Progress)]) {
+        for (receipt, progress) in progress {
+            if let Some(record) = receipt.downcast_ref::<Record>() {
+                record.record(progress);
+            }
+        }
+    }
+
     fn pause(&self, lanes: &[Lane]) {
         self.group.pause(lanes);
     }
 
     async fn close(&self) -> Result<(), Error> {
         let member = self.member.client()?;
-        self.group.store_offsets(&member);
         // Leaving the group commits too, but may have to wait for a probe.
-        let _ = member.commit_consumer_state(CommitMode::Async);
+        self.group.store_last_offsets(&member, |_| true);
         drop(member);
         self.member.close().await;
         Ok(())

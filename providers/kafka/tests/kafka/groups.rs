@@ -13,7 +13,7 @@ async fn replica(input: String, sink: &Sink, name: &str) -> Gateway {
         .await
 }
 
-async fn await_partitions(gateway: &Gateway, count: usize) {
+pub async fn await_partitions(gateway: &Gateway, count: usize) {
     let has_them = async || {
         let logs = gateway.logs();
         let last = logs.lines().rfind(|line| line.contains("rebalanced"));

@@ -4,6 +4,7 @@ mod commits;
 mod configuration;
 mod conformance;
 mod examples;
+mod finished;
 mod groups;
 mod pipes;
 mod reading;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pipe_testharness::{PATIENCE, eventually, run, server, unique};
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -138,6 +138,19 @@ impl Topic {
     pub fn committed(&self) -> Vec<i64> {
         let committed = self.consumer.committed_offsets(self.all_partitions(Offset::Invalid), PATIENCE).unwrap();
         committed.elements().iter().map(|entry| entry.offset().to_raw().unwrap().max(0)).collect()
+    }
+
+    /// The metadata of the group's commit in the first partition.
+    pub fn commit_metadata(&self) -> String {
+        let committed = self.consumer.committed_offsets(self.all_partitions(Offset::Invalid), PATIENCE).unwrap();
+        committed.elements()[0].metadata().into()
+    }
+
+    /// Moves the group, which must be empty, as an operator's tool does.
+    pub fn commit(&self, offset: i64, metadata: &str) {
+        let list = self.all_partitions(Offset::Offset(offset));
+        list.elements().iter_mut().for_each(|entry| entry.set_metadata(metadata));
+        self.consumer.commit(&list, CommitMode::Sync).unwrap();
     }
 
     pub async fn await_all_committed(&self) {
