@@ -98,7 +98,8 @@ impl Coordinator {
         let update = |(shard, stored): (&String, &Lease)| {
             let holding = self.held.get(shard);
             let keeps = holding.is_some_and(|holding| !holding.try_finish());
-            let checkpoint = holding.map_or_else(|| stored.checkpoint.clone(), |holding| holding.shard.checkpoint());
+            let limit = self.shared.ledger.room_for_runs(!keeps);
+            let checkpoint = holding.map_or_else(|| stored.checkpoint.clone(), |held| held.shard.checkpoint(limit));
             let owner = stored.owner.clone().filter(|_| keeps);
             (!keeps || checkpoint != stored.checkpoint)
                 .then(|| (shard.clone(), Lease { counter: stored.counter + 1, owner, checkpoint }))

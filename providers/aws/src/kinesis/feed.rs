@@ -15,7 +15,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot, watch};
 
 use super::aggregate::{UserRecord, split_aggregate};
 use super::checkpoint::Position;
-use super::shard::{Place, Shard};
+use super::shard::Shard;
 
 /// A page is at most 10 MiB.
 const SLOTS: usize = 8;
@@ -33,8 +33,24 @@ pub struct Feed {
 struct Page {
     shard: Arc<Shard>,
     /// Lazy, so that only one aggregate at a time is unpacked.
-    messages: Peekable<Box<dyn Iterator<Item = Message> + Send>>,
+    messages: Peekable<Box<dyn Iterator<Item = Fetched> + Send>>,
     taken: oneshot::Sender<()>,
+}
+
+/// A message that its shard has yet to admit.
+struct Fetched {
+    position: Position,
+    key: Option<Bytes>,
+    body: Bytes,
+    timestamp: SystemTime,
+}
+
+impl Fetched {
+    fn admit(self, shard: &Arc<Shard>) -> Option<Message> {
+        let Self { position, key, body, timestamp } = self;
+        let (origin, order) = (Arc::new(shard.admit(position)?), key.as_ref().map(OrderKey::of));
+        Some(Message { body, tombstone: false, key, headers: Headers::new(), timestamp, order, origin })
+    }
 }
 
 impl Feed {
@@ -59,9 +75,8 @@ impl Feed {
         if records.is_empty() {
             return true;
         }
-        let (owner, (taken, was_taken)) = (shard.clone(), oneshot::channel());
-        let messages: Box<dyn Iterator<Item = Message> + Send> =
-            Box::new(records.into_iter().flat_map(move |record| messages_in(record, owner.clone())));
+        let (taken, was_taken) = oneshot::channel();
+        let messages: Box<dyn Iterator<Item = Fetched> + Send> = Box::new(records.into_iter().flat_map(messages_in));
         self.pages.lock().push_back(Page { shard: shard.clone(), messages: messages.peekable(), taken });
         self.changed.notify_one();
         was_taken.await.is_ok()
@@ -110,8 +125,8 @@ impl Feed {
                 pages.extend((paused_pages <= PAUSED_SLOTS).then_some(page));
                 continue;
             }
-            while let Some(message) = page.messages.next_if(|_| !room.is_empty()) {
-                if message.origin.downcast_ref::<Place>().is_some_and(|place| page.shard.admit(&place.position)) {
+            while let Some(fetched) = page.messages.next_if(|_| !room.is_empty()) {
+                if let Some(message) = fetched.admit(&page.shard) {
                     room = room.after(message.size());
                     messages.push(message);
                 }
@@ -126,7 +141,7 @@ impl Feed {
 }
 
 /// The record itself, or the messages that it aggregates.
-fn messages_in(record: Record, shard: Arc<Shard>) -> impl Iterator<Item = Message> {
+fn messages_in(record: Record) -> impl Iterator<Item = Fetched> {
     let arrival = record.approximate_arrival_timestamp.and_then(|time| time.try_into().ok());
     let timestamp = arrival.unwrap_or_else(SystemTime::now);
     let sequence = Arc::<str>::from(record.sequence_number);
@@ -136,16 +151,8 @@ fn messages_in(record: Record, shard: Arc<Shard>) -> impl Iterator<Item = Messag
     let whole = members.is_none().then(|| (None, record.partition_key.map(Bytes::from), data));
     let members = members.into_iter().flatten().zip(0..);
     let members = members.map(|(UserRecord { key, data }, index)| (Some(index), Some(key), data));
-    members.chain(whole).map(move |(sub_sequence, key, body)| Message {
-        body,
-        tombstone: false,
-        order: key.as_ref().map(OrderKey::of),
-        key,
-        headers: Headers::new(),
-        timestamp,
-        origin: Arc::new(Place {
-            shard: shard.clone(),
-            position: Position { sequence: sequence.clone(), sub_sequence },
-        }),
+    members.chain(whole).map(move |(sub_sequence, key, body)| {
+        let position = Position { sequence: sequence.clone(), sub_sequence };
+        Fetched { position, key, body, timestamp }
     })
 }

@@ -33,6 +33,7 @@ pub async fn fetch(shared: Arc<Shared>, shard: Arc<Shard>) {
             Ok(Some(GetRecordsOutput { records, next_shard_iterator, millis_behind_latest, .. })) => {
                 let behind = Duration::from_millis(millis_behind_latest.unwrap_or(0).max(0).unsigned_abs());
                 let is_caught_up = records.is_empty() && behind.is_zero();
+                let has_moved_on = records.len() > 1;
                 shard.note_lag(behind, Some(Instant::now()));
                 if !shared.feed.offer(&shard, records).await {
                     iterator = None;
@@ -44,6 +45,8 @@ pub async fn fetch(shared: Arc<Shared>, shard: Arc<Shard>) {
                     shard.drain();
                     return shared.shard_ended.notify_one();
                 }
+                // A new iterator makes the next page overlap this one, which shows that nothing has expired.
+                iterator.take_if(|_| has_moved_on && shard.is_catching_up());
                 asked + if is_caught_up { shared.poll_interval } else { BUSY_INTERVAL }
             }
             Ok(None) | Err(_) => Instant::now() + REST,
@@ -81,6 +84,9 @@ async fn get_iterator(shared: &Shared, shard: &Shard) -> Result<Option<String>, 
     let call = match shard.next_to_read() {
         Checkpoint::Oldest | Checkpoint::Ended => call.shard_iterator_type(TrimHorizon),
         Checkpoint::Since(millis) => call.shard_iterator_type(AtTimestamp).timestamp(DateTime::from_millis(millis)),
+        Checkpoint::At(position, _) => {
+            call.shard_iterator_type(AtSequenceNumber).starting_sequence_number(&*position.sequence)
+        }
         Checkpoint::After(position) => {
             // An aggregate may be partly read: it is fetched again, and the shard admits only the rest.
             let kind = if position.sub_sequence.is_some() { AtSequenceNumber } else { AfterSequenceNumber };

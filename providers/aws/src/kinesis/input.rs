@@ -5,8 +5,8 @@ use aws_sdk_kinesis::primitives::DateTime;
 use parking_lot::Mutex;
 use pipe_api::config::Fields;
 use pipe_api::{
-    Context, Error, Input, InputSpec, InputTraits, Lane, Message, Monitor, Room, Settlement, Source, Unhandled,
-    async_trait,
+    Context, Error, Input, InputSpec, InputTraits, Lane, Message, Monitor, Progress, Receipt, Room, Settlement, Source,
+    Unhandled, async_trait,
 };
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -196,19 +196,28 @@ impl Input for Consumer {
     }
 
     async fn settle(&self, settlements: &[Settlement]) -> Result<(), Error> {
-        for Settlement { receipt, verdict } in settlements {
-            let Some(Place { shard, position }) = receipt.downcast_ref() else { continue };
-            if verdict.is_ack() {
-                shard.finish(position);
-            } else {
-                // A shard gives a message again only by being taken anew from its checkpoint.
-                shard.revoke();
-            }
-            if shard.has_ended() {
+        let places = |is_ack: bool| {
+            let chosen = settlements.iter().filter(move |settlement| settlement.verdict.is_ack() == is_ack);
+            chosen.filter_map(|settlement| settlement.receipt.downcast_ref::<Place>())
+        };
+        for place in places(true) {
+            place.finish();
+            if place.shard.has_ended() {
                 self.shared.shard_ended.notify_one();
             }
         }
+        // A shard gives a message again only by being taken anew. Its last checkpoint may be made at
+        // any moment after this, so the acknowledgements come first.
+        places(false).for_each(|place| place.shard.revoke());
         Ok(())
+    }
+
+    fn record(&self, progress: &[(Receipt, Progress)]) {
+        for (receipt, progress) in progress {
+            if let Some(place) = receipt.downcast_ref::<Place>() {
+                place.record(progress);
+            }
+        }
     }
 
     fn pause(&self, lanes: &[Lane]) {

@@ -7,6 +7,7 @@
 pub mod aggregate;
 mod checkpoint;
 mod coordinator;
+mod delivery;
 mod feed;
 mod fetch;
 mod fleet;

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pipe_api::{Lane, Meta, Origin, Watermark};
+use pipe_api::{Lane, Meta, Origin, Progress, Seen};
 
 use super::checkpoint::{Checkpoint, Position};
+use super::delivery::Delivery;
 use crate::expiry::Expiry;
 
 /// Taking a shard again makes a new one of these, so late results land in the old one.
@@ -16,18 +17,14 @@ pub struct Shard {
     pub id: String,
     pub lane: Lane,
     stream: String,
-    /// Where this holding began.
-    start: Checkpoint,
     /// The replica's own lease, which all of its shards hang on.
     tenure: Arc<Expiry>,
     is_revoked: AtomicBool,
-    progress: Mutex<Progress>,
+    state: Mutex<State>,
 }
 
-#[derive(Default)]
-struct Progress {
-    watermark: Watermark<Position>,
-    last_read: Option<Position>,
+struct State {
+    delivery: Delivery,
     /// No more messages are wanted.
     is_stopped: bool,
     /// The shard is closed, and its last record has been read.
@@ -39,38 +36,33 @@ struct Progress {
 
 impl Shard {
     pub fn new(stream: &str, id: &str, lane: Lane, start: Checkpoint, tenure: Arc<Expiry>) -> Self {
-        let last_read = if let Checkpoint::After(position) = &start { Some(position.clone()) } else { None };
-        let progress = Mutex::new(Progress { last_read, ..Progress::default() });
-        Self { id: id.into(), lane, stream: stream.into(), start, tenure, is_revoked: AtomicBool::new(false), progress }
+        let (delivery, behind) = (Delivery::new(start), Duration::ZERO);
+        let state = Mutex::new(State { delivery, is_stopped: false, is_drained: false, behind, waiting_since: None });
+        Self { id: id.into(), lane, stream: stream.into(), tenure, is_revoked: AtomicBool::new(false), state }
     }
 
-    /// Notes a message as in flight; `false` when it has been read before or is not wanted.
-    pub fn admit(&self, position: &Position) -> bool {
-        let mut progress = self.progress.lock();
-        let is_wanted = !progress.is_stopped && progress.last_read.as_ref() < Some(position);
-        if is_wanted {
-            progress.last_read = Some(position.clone());
-            progress.watermark.start(position.clone());
+    /// Notes a message as in flight; `None` when it was read or finished before, or is not wanted.
+    pub fn admit(self: &Arc<Self>, position: Position) -> Option<Place> {
+        let mut state = self.state.lock();
+        if state.is_stopped {
+            return None;
         }
-        is_wanted
-    }
-
-    pub fn finish(&self, position: &Position) {
-        self.progress.lock().watermark.finish(position);
+        let (number, Seen::Unfinished(progress)) = state.delivery.start(&position)? else { return None };
+        Some(Place { shard: self.clone(), position, number, progress })
     }
 
     /// Notes that the shard has nothing after what was offered. If it was stopped, not all of that was read.
     pub fn drain(&self) {
-        let mut progress = self.progress.lock();
-        progress.is_drained = !progress.is_stopped;
+        let mut state = self.state.lock();
+        state.is_drained = !state.is_stopped;
     }
 
     pub fn stop(&self) {
-        self.progress.lock().is_stopped = true;
+        self.state.lock().is_stopped = true;
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.progress.lock().is_stopped || self.is_revoked()
+        self.state.lock().is_stopped || self.is_revoked()
     }
 
     pub fn revoke(&self) {
@@ -82,43 +74,57 @@ impl Shard {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.progress.lock().watermark.is_settled()
+        self.state.lock().delivery.is_settled()
     }
 
     pub fn has_ended(&self) -> bool {
-        let progress = self.progress.lock();
-        progress.is_drained && progress.watermark.is_settled()
+        let state = self.state.lock();
+        state.is_drained && state.delivery.is_settled()
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.state.lock().delivery.is_catching_up()
     }
 
     /// Where a new iterator starts.
     pub fn next_to_read(&self) -> Checkpoint {
-        self.progress.lock().last_read.clone().map_or_else(|| self.start.clone(), Checkpoint::After)
+        self.state.lock().delivery.next_to_read()
     }
 
-    /// Where the next holder starts: nothing before it is undelivered.
-    pub fn checkpoint(&self) -> Checkpoint {
-        if self.has_ended() {
-            return Checkpoint::Ended;
-        }
-        self.progress.lock().watermark.safe().cloned().map_or_else(|| self.start.clone(), Checkpoint::After)
+    /// Where the next holder starts: nothing before it is undelivered. Its runs take at most `limit` bytes.
+    pub fn checkpoint(&self, limit: usize) -> Checkpoint {
+        if self.has_ended() { Checkpoint::Ended } else { self.state.lock().delivery.checkpoint(limit) }
     }
 
     pub fn note_lag(&self, behind: Duration, waiting_since: Option<Instant>) {
-        let mut progress = self.progress.lock();
-        (progress.behind, progress.waiting_since) = (behind, waiting_since);
+        let mut state = self.state.lock();
+        (state.behind, state.waiting_since) = (behind, waiting_since);
     }
 
     /// Kinesis reports lag only when asked for records, so during a stall the wait is added.
     pub fn lag(&self) -> Duration {
-        let progress = self.progress.lock();
-        progress.behind + progress.waiting_since.map_or(Duration::ZERO, |since| since.elapsed())
+        let state = self.state.lock();
+        state.behind + state.waiting_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 }
 
 /// Where a message came from.
 pub struct Place {
     pub shard: Arc<Shard>,
-    pub position: Position,
+    position: Position,
+    /// Counts the messages of this holding.
+    number: u64,
+    progress: Option<Arc<Progress>>,
+}
+
+impl Place {
+    pub fn finish(&self) {
+        self.shard.state.lock().delivery.finish(self.number);
+    }
+
+    pub fn record(&self, progress: &Progress) {
+        self.shard.state.lock().delivery.record(self.number, progress);
+    }
 }
 
 impl Origin for Place {
@@ -137,6 +143,10 @@ impl Origin for Place {
 
     fn position(&self) -> String {
         format!("{} sequence {}", self.shard.id, self.position)
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        self.progress.as_deref().cloned()
     }
 
     fn lane(&self) -> Option<Lane> {

@@ -58,6 +58,11 @@ impl Ledger for FileLedger {
         vec![saved.map(|()| true); leases.len()]
     }
 
+    /// The whole file is written each second.
+    fn room_for_runs(&self, is_last: bool) -> usize {
+        if is_last { 4 << 20 } else { 256 << 10 }
+    }
+
     async fn forget_shard(&self, shard: &str) -> Result<(), Error> {
         self.change(|all| _ = all.remove(shard)).await
     }

@@ -11,8 +11,8 @@ pub use table::TableLedger;
 
 use super::checkpoint::Checkpoint;
 
-/// The format of the file and of the table's items.
-const VERSION: u32 = 1;
+/// The format of the file and of the table's items. Version 1, which is read too, had no `at` checkpoints.
+const VERSION: u32 = 2;
 /// The entry that says where a shard without an entry of its own starts.
 pub const START: &str = "start";
 
@@ -39,6 +39,9 @@ pub trait Ledger: Send + Sync {
     /// Stores each lease whose counter follows the stored one, and says for each whether it did.
     /// That fences off a replica that has lost a shard without knowing.
     async fn store(&self, leases: &[(String, Lease)]) -> Vec<Result<bool, Error>>;
+
+    /// How many bytes of runs a checkpoint may carry: one of the many while a shard is held, or its last.
+    fn room_for_runs(&self, is_last: bool) -> usize;
 
     async fn forget_shard(&self, shard: &str) -> Result<(), Error>;
 

@@ -117,6 +117,11 @@ impl Ledger for TableLedger {
         stream::iter(writes).buffered(WRITES_AT_ONCE).collect().await
     }
 
+    /// An item holds 400 KB, but each KB written is billed and counts against the key's 1,000 a second.
+    fn room_for_runs(&self, is_last: bool) -> usize {
+        if is_last { 128 << 10 } else { 8 << 10 }
+    }
+
     async fn forget_shard(&self, shard: &str) -> Result<(), Error> {
         self.delete(shard.into()).await
     }
@@ -139,9 +144,9 @@ fn add(entries: &mut Entries, item: &HashMap<String, AttributeValue>) -> Result<
         || Error::permanent(format!("the lease table's item `{entry}` is damaged; delete it to read from the start"));
 
     let version: u64 = number("version").ok_or_else(damaged)?;
-    if version != u64::from(VERSION) {
+    if !(1..=VERSION.into()).contains(&version) {
         return Err(Error::permanent(format!(
-            "the lease table's item `{entry}` has format version {version}, and this pipe reads {VERSION}; \
+            "the lease table's item `{entry}` has format version {version}, and this pipe reads 1 to {VERSION}; \
              run the release that wrote it"
         )));
     }

@@ -99,7 +99,7 @@ async fn a_held_record_is_never_checkpointed_and_other_keys_go_on() {
     gateway.stop().await;
     healthy.set(true);
     gateway.restart().await;
-    assert_eq!(sorted(numbers(&sink.wait_for_accepted(6).await)), [0, 1, 2, 2, 3, 3]);
+    assert_eq!(sorted(numbers(&sink.wait_for_accepted(4).await)), [0, 1, 2, 3]);
 }
 
 #[tokio::test]

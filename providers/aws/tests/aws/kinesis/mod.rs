@@ -1,4 +1,5 @@
 mod aggregates;
+mod finished;
 mod input;
 mod leases;
 mod output;

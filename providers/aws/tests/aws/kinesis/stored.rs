@@ -37,20 +37,20 @@ async fn assert_resumes(setup: Setup) {
 async fn assert_refuses(setup: Setup) {
     let mut gateway = setup.spawn();
     assert_eq!(gateway.wait().await, Some(1));
-    assert!(gateway.logs().contains("format version 2"), "{}", gateway.logs());
+    assert!(gateway.logs().contains("format version 3"), "{}", gateway.logs());
 }
 
 #[tokio::test]
 #[ignore = "needs Kinesis"]
-async fn a_checkpoint_file_opens_in_version_1_only() {
+async fn a_checkpoint_file_of_version_1_opens_and_a_newer_one_is_refused() {
     let (stream, stored) = stream_for(CHECKPOINTS).await;
     assert_resumes(gateway(&stream, "").file(PATH, &stored)).await;
-    assert_refuses(gateway(&stream, "").file(PATH, stored.replace("\"version\":1", "\"version\":2"))).await;
+    assert_refuses(gateway(&stream, "").file(PATH, stored.replace("\"version\":1", "\"version\":3"))).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Kinesis and DynamoDB"]
-async fn a_lease_table_opens_in_version_1_only() {
+async fn a_lease_table_of_version_1_opens_and_a_newer_one_is_refused() {
     let ((stream, stored), table) = (stream_for(LEASES).await, Table::new());
     let mut items: Value = serde_json::from_str(&stored).unwrap();
     table.create("consumer", "entry").await;
@@ -59,7 +59,7 @@ async fn a_lease_table_opens_in_version_1_only() {
     }
     assert_resumes(gateway(&stream, &table.fields("2s"))).await;
 
-    items[0]["version"]["N"] = "2".into();
+    items[0]["version"]["N"] = "3".into();
     table.put(&items[0]).await;
     assert_refuses(gateway(&stream, &table.fields("2s"))).await;
 }
