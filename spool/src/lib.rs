@@ -4,6 +4,8 @@
 //! segment whose messages have all settled is deleted, which frees disk even when none is left.
 //! One thread owns the files: whatever arrives during a sync shares the next one.
 
+mod contents;
+mod origin;
 mod queue;
 mod reader;
 mod record;
@@ -64,6 +66,12 @@ impl Spool {
     /// Returns once the message is synced. A full spool or disk is a transient error.
     pub async fn append(&self, message: &Message) -> Result<(), Error> {
         self.ask(|reply| Command::Append(record::encode(message), reply)).await
+    }
+
+    /// If no message is unsettled, refuses every later append until the next [`Self::set_max_bytes`].
+    /// Returns whether it does.
+    pub async fn seal_if_empty(&self) -> bool {
+        self.ask(Command::SealIfEmpty).await.unwrap_or(false)
     }
 
     /// Reads from the oldest unsettled message, in the order appended. Close one before making the next.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut, Bytes};
-use pipe_api::{Headers, Message, Meta, Origin};
+use pipe_api::{Headers, Message, Progress};
 
+use crate::origin::{Bookmark, Spooled};
 use crate::queue::Address;
 
 /// The length of a field that is absent.
@@ -31,16 +32,28 @@ pub fn encode(message: &Message) -> Vec<u8> {
 }
 
 /// `None` when the record is damaged.
-pub fn decode(address: Address, mut record: Bytes) -> Option<Message> {
-    let size = record.len();
+pub fn decode(address: Address, mut record: &[u8], progress: Option<Progress>) -> Option<Message> {
+    let bookmark = Bookmark { address, size: record.len() };
     let timestamp = UNIX_EPOCH + Duration::from_nanos(record.try_get_u64_le().ok()?);
     let (id, meta, key) = (take_field(&mut record)??, take_field(&mut record)??, take_field(&mut record)?);
     let mut headers = Headers::new();
     while let Some(name) = take_field(&mut record)? {
-        headers.push_nullable(str::from_utf8(&name).ok()?, take_field(&mut record)?.as_deref());
+        headers.push_nullable(str::from_utf8(name).ok()?, take_field(&mut record)?);
     }
-    let origin = Arc::new(Spooled { address, size, id, meta });
-    Some(Message { body: record, tombstone: false, key, headers, timestamp, order: None, origin })
+    let origin = Arc::new(Spooled::new(bookmark, id, meta, progress));
+    let (body, key) = (Bytes::copy_from_slice(record), key.map(Bytes::copy_from_slice));
+    Some(Message { body, tombstone: false, key, headers, timestamp, order: None, origin })
+}
+
+pub fn encode_progress(progress: &Progress) -> Vec<u8> {
+    let unfinished = progress.unfinished.iter().flat_map(|pipe| pipe.to_le_bytes());
+    progress.pipes.to_le_bytes().into_iter().chain(unfinished).collect()
+}
+
+pub fn decode_progress(mut stored: &[u8]) -> Option<Progress> {
+    let pipes = stored.try_get_u64_le().ok()?;
+    let (unfinished, []) = stored.as_chunks() else { return None };
+    Some(Progress { pipes, unfinished: unfinished.iter().copied().map(u32::from_le_bytes).collect() })
 }
 
 fn put_field(record: &mut Vec<u8>, field: Option<&[u8]>) {
@@ -48,30 +61,9 @@ fn put_field(record: &mut Vec<u8>, field: Option<&[u8]>) {
     record.put_slice(field.unwrap_or_default());
 }
 
-fn take_field(record: &mut Bytes) -> Option<Option<Bytes>> {
+fn take_field<'a>(record: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match record.try_get_u32_le().ok()? {
         NULL => Some(None),
-        length => (length as usize <= record.len()).then(|| Some(record.split_to(length as usize))),
-    }
-}
-
-pub struct Spooled {
-    pub address: Address,
-    pub size: usize,
-    id: Bytes,
-    meta: Bytes,
-}
-
-impl Origin for Spooled {
-    fn id(&self) -> String {
-        String::from_utf8_lossy(&self.id).into_owned()
-    }
-
-    fn meta(&self) -> Meta {
-        serde_json::from_slice(&self.meta).unwrap_or_default()
-    }
-
-    fn position(&self) -> String {
-        format!("spooled message {}", self.id())
+        length => record.split_off(..length as usize).map(Some),
     }
 }

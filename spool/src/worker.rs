@@ -5,13 +5,16 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pipe_api::{Error, Message, Room};
+use pipe_api::{Error, Message, Progress, Room};
 use tokio::sync::oneshot;
 
+use crate::origin::Bookmark;
 use crate::queue::{Address, Queue};
 
-/// How long settlements gather before they are stored. After a crash their messages come again.
+/// How long settlements and progress gather before they are stored. After a crash their messages come again.
 const TIDY_DELAY: Duration = Duration::from_millis(100);
+/// How long tidying goes on before appends and reads get a turn, when it has many segments to write to.
+const TIDY_TURN: Duration = Duration::from_millis(20);
 /// How long the disk is left alone after a failed write, each of which costs a check of the segment.
 const REST: Duration = Duration::from_millis(500);
 
@@ -21,8 +24,10 @@ pub enum Command {
     Limit(u64),
     Append(Vec<u8>, Reply<()>),
     Read(Read),
-    /// Records that are done with, and their sizes.
-    Settle(Vec<(Address, usize)>),
+    Reread(Vec<Address>, Reply<Vec<Message>>),
+    Settle(Vec<Bookmark>),
+    Record(Vec<(Address, Progress)>),
+    SealIfEmpty(Reply<bool>),
     Tidy(Reply<()>),
     Stop,
 }
@@ -38,6 +43,8 @@ pub struct Worker {
     queue: Queue,
     size: Arc<Mutex<Room>>,
     max_bytes: u64,
+    /// Appends are refused until the next limit comes.
+    is_sealed: bool,
     waiting_read: Option<Read>,
     tidy_at: Option<Instant>,
     last_failure: Option<(Instant, Error)>,
@@ -45,7 +52,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(queue: Queue, size: Arc<Mutex<Room>>) -> Self {
-        Self { queue, size, max_bytes: 0, waiting_read: None, tidy_at: None, last_failure: None }
+        Self { queue, size, max_bytes: 0, is_sealed: false, waiting_read: None, tidy_at: None, last_failure: None }
     }
 
     pub fn run(mut self, inbox: &Receiver<Command>) {
@@ -54,19 +61,29 @@ impl Worker {
             let commands: Vec<_> = self.wait(inbox).into_iter().chain(inbox.try_iter()).collect();
             for command in commands {
                 match command {
-                    Command::Limit(max_bytes) => self.max_bytes = max_bytes,
+                    Command::Limit(max_bytes) => (self.max_bytes, self.is_sealed) = (max_bytes, false),
+                    Command::Append(_, reply) if self.is_sealed => {
+                        let _ = reply.send(Err(Error::transient("the spool is being closed; send the request again")));
+                    }
                     Command::Append(record, reply) => appends.push((record, reply)),
                     Command::Read(read) => self.waiting_read = Some(read),
-                    Command::Settle(records) => self.queue.settle(&records),
-                    Command::Tidy(reply) => drop(reply.send(self.tidy())),
-                    Command::Stop => return drop(self.tidy()),
+                    Command::Reread(addresses, reply) => drop(reply.send(self.queue.fetch(&addresses))),
+                    Command::Settle(bookmarks) => self.queue.settle(&bookmarks),
+                    Command::Record(progress) => self.queue.record(progress),
+                    Command::SealIfEmpty(reply) => {
+                        self.append(std::mem::take(&mut appends));
+                        self.is_sealed |= self.queue.size().count == 0;
+                        let _ = reply.send(Ok(self.is_sealed));
+                    }
+                    Command::Tidy(reply) => drop(reply.send(self.tidy(None))),
+                    Command::Stop => return drop(self.tidy(None)),
                 }
             }
             self.append(appends);
             self.answer_read();
             if self.tidy_at.is_some_and(|at| at <= Instant::now()) {
                 // What could not be stored stays in memory for the next round.
-                let _ = self.tidy();
+                let _ = self.tidy(Some(Instant::now() + TIDY_TURN));
             }
             if self.tidy_at.is_none() && self.queue.is_untidy() {
                 self.tidy_at = Some(Instant::now() + TIDY_DELAY);
@@ -123,11 +140,14 @@ impl Worker {
         }
     }
 
-    fn tidy(&mut self) -> Result<(), Error> {
-        let tidied = self.queue.tidy();
-        self.tidy_at = tidied.is_err().then(|| Instant::now() + REST);
+    fn tidy(&mut self, deadline: Option<Instant>) -> Result<(), Error> {
+        let tidied = self.queue.tidy(deadline);
+        self.tidy_at = match tidied {
+            Ok(is_done) => (!is_done).then(Instant::now),
+            Err(_) => Some(Instant::now() + REST),
+        };
         self.publish_size();
-        tidied
+        tidied.map(drop)
     }
 
     fn publish_size(&self) {

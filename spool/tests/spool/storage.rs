@@ -1,42 +1,18 @@
 //! The spool by itself, as the engine calls it.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::try_join_all;
-use pipe_api::{Context, Error, Host, Input, Message, Meta, Monitor, Origin, Room, Settlement, Verdict};
+use pipe_api::{Error, Input, Message, Meta, Origin, Progress, Receipt, Room, Settlement, Verdict};
 use pipe_spool::{Spool, unread};
+use pipe_testharness::direct::{acknowledge, context, read};
 
 const ROOM: Room = Room { count: 1000, bytes: 64 << 20 };
 
-struct DataDir(PathBuf);
-
-impl Host for DataDir {
-    fn data_dir(&self) -> Result<PathBuf, Error> {
-        Ok(self.0.clone())
-    }
-
-    fn listen_address(&self) -> IpAddr {
-        [127, 0, 0, 1].into()
-    }
-}
-
-impl Monitor for DataDir {
-    fn connected(&self) {}
-    fn disconnected(&self, _: &str) {}
-    fn lag(&self, _: u64) {}
-    fn lag_time(&self, _: Duration) {}
-    fn dropped(&self, _: u64) {}
-    fn refused(&self, _: u16) {}
-}
-
 async fn open(data_dir: &Path) -> Result<Arc<Spool>, Error> {
-    let host = Arc::new(DataDir(data_dir.into()));
-    let (name, monitor) = ("hooks".into(), host.clone());
-    let context = Context { name, window: ROOM, ordered: false, timeout: Duration::ZERO, host, monitor };
-    Spool::open(&context, 1 << 30).await
+    Spool::open(&context("hooks", data_dir), 1 << 30).await
 }
 
 async fn append(spool: &Spool, numbers: std::ops::Range<usize>, size: usize) {
@@ -44,17 +20,21 @@ async fn append(spool: &Spool, numbers: std::ops::Range<usize>, size: usize) {
     try_join_all(messages.iter().map(|message| spool.append(message))).await.unwrap();
 }
 
-async fn read(reader: &dyn Input, count: usize) -> Vec<Message> {
-    let mut messages = Vec::new();
-    while messages.len() < count {
-        messages.extend(reader.read(ROOM).await.unwrap().unwrap());
-    }
-    messages
+async fn settle(reader: &dyn Input, receipts: impl IntoIterator<Item = Receipt>) {
+    let settlements = receipts.into_iter().map(|receipt| Settlement { receipt, verdict: Verdict::Ack(None) });
+    reader.settle(&settlements.collect::<Vec<_>>()).await.unwrap();
 }
 
-async fn acknowledge(reader: &dyn Input, messages: &[Message]) {
-    let settle = |message: &Message| Settlement { receipt: message.origin.clone(), verdict: Verdict::Ack(None) };
-    reader.settle(&messages.iter().map(settle).collect::<Vec<_>>()).await.unwrap();
+fn bookmark(message: &Message) -> Receipt {
+    message.origin.bookmark().unwrap()
+}
+
+fn progress(unfinished: &[u32]) -> Progress {
+    Progress { pipes: u64::MAX - 1, unfinished: unfinished.into() }
+}
+
+fn progress_of(messages: &[Message]) -> Vec<Option<Progress>> {
+    messages.iter().map(|message| message.origin.progress()).collect()
 }
 
 fn ids(messages: &[Message]) -> Vec<String> {
@@ -124,11 +104,11 @@ async fn a_newer_or_damaged_segment_is_refused_by_name() {
     let (data, path) = spool_of(VERSION_1);
     let database = redb::Database::open(&path).unwrap();
     let transaction = database.begin_write().unwrap();
-    transaction.open_table(redb::TableDefinition::<&str, u64>::new("facts")).unwrap().insert("version", 2).unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("facts")).unwrap().insert("version", 3).unwrap();
     transaction.commit().unwrap();
     drop(database);
 
-    for (data, cause) in [(data, "1.redb has format version 2"), (spool_of(&[7; 9000]).0, "1.redb is damaged")] {
+    for (data, cause) in [(data, "1.redb has format version 3"), (spool_of(&[7; 9000]).0, "1.redb is damaged")] {
         let error = open(data.path()).await.err().unwrap();
         assert!(!error.is_transient() && error.to_string().contains(cause), "{error}");
     }
@@ -193,4 +173,91 @@ async fn disk_is_freed_even_around_a_held_message() {
     reader.close().await.unwrap();
     assert_eq!(spool.size(), Room::default());
     assert!(unread(data.path(), &[]).unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn progress_stays_with_its_message_and_goes_with_it() {
+    let (data, _) = spool_of(VERSION_1);
+    let spool = open(data.path()).await.unwrap();
+    append(&spool, 1..3, 10).await;
+    let reader = spool.reader();
+    let messages = read(&*reader, 3).await;
+    reader.record(&[(messages[0].origin.clone(), progress(&[0, 1, 2])), (bookmark(&messages[2]), progress(&[1]))]);
+    reader.record(&[(bookmark(&messages[0]), progress(&[0, 2]))]);
+    let expected = [Some(progress(&[0, 2])), None, Some(progress(&[1]))];
+    assert_eq!(progress_of(&reader.reread(&Vec::from_iter(messages.iter().map(bookmark))).await.unwrap()), expected);
+    reader.close().await.unwrap();
+    drop((reader, spool));
+
+    let spool = open(data.path()).await.unwrap();
+    let reader = spool.reader();
+    let messages = read(&*reader, 3).await;
+    assert_eq!(progress_of(&messages), expected);
+    settle(&*reader, messages[1..].iter().map(bookmark)).await;
+    reader.close().await.unwrap();
+    reader.record(&[(bookmark(&messages[1]), progress(&[1]))]);
+    drop((reader, spool));
+
+    // The new messages get the rows of the settled ones.
+    let spool = open(data.path()).await.unwrap();
+    append(&spool, 3..5, 10).await;
+    assert_eq!(progress_of(&read(&*spool.reader(), 3).await), [Some(progress(&[0, 2])), None, None]);
+}
+
+fn open_segments(data_dir: &Path) -> usize {
+    let files = std::fs::read_dir(data_dir.join("spool/hooks")).unwrap();
+    let is_open = |path| matches!(redb::ReadOnlyDatabase::open(path), Err(redb::DatabaseError::DatabaseAlreadyOpen));
+    files.filter(|file| is_open(file.as_ref().unwrap().path())).count()
+}
+
+#[tokio::test]
+async fn bookmarks_in_many_segments_are_read_again_in_the_order_asked() {
+    const SEGMENTS: usize = 12;
+    let data = tempfile::tempdir().unwrap();
+    let folder = data.path().join("spool/hooks");
+    for segment in 0..SEGMENTS {
+        let part = tempfile::tempdir().unwrap();
+        append(&open(part.path()).await.unwrap(), segment * 60..segment * 60 + 60, 100).await;
+        std::fs::create_dir_all(&folder).unwrap();
+        let name = format!("{:012}.redb", segment + 1);
+        std::fs::copy(part.path().join("spool/hooks/000000000001.redb"), folder.join(name)).unwrap();
+    }
+    let spool = open(data.path()).await.unwrap();
+    let reader = spool.reader();
+    let messages = read(&*reader, SEGMENTS * 60).await;
+
+    // Each segment settles single rows and a long run.
+    let waits = |message: &Message| [0, 2, 4, 30, 59].contains(&(message.origin.id().parse::<usize>().unwrap() % 60));
+    let (mut waiting, settled): (Vec<_>, Vec<_>) = messages.into_iter().partition(waits);
+    settle(&*reader, settled.iter().map(bookmark)).await;
+    reader.close().await.unwrap();
+    assert_eq!(ids(&read(&*spool.reader(), waiting.len()).await), ids(&waiting));
+
+    waiting.sort_by_key(|message| message.origin.id().chars().rev().collect::<String>());
+    let again = reader.reread(&Vec::from_iter(waiting.iter().map(bookmark))).await.unwrap();
+    assert_eq!(ids(&again), ids(&waiting));
+    assert!(again.iter().all(|message| message.body == [b'x'; 100][..]));
+    assert!(open_segments(data.path()) <= 5);
+    assert!(!reader.reread(&[bookmark(&settled[0])]).await.err().unwrap().is_transient());
+
+    acknowledge(&*reader, &again).await;
+    reader.close().await.unwrap();
+    assert_eq!(spool.size(), Room::default());
+}
+
+#[tokio::test]
+async fn only_an_empty_spool_is_sealed_and_a_limit_opens_it_again() {
+    let data = tempfile::tempdir().unwrap();
+    let (spool, message) = (open(data.path()).await.unwrap(), sample());
+    let (appended, is_sealed) = tokio::join!(biased; spool.append(&message), spool.seal_if_empty());
+    assert!(appended.is_ok() && !is_sealed);
+
+    let reader = spool.reader();
+    acknowledge(&*reader, &read(&*reader, 1).await).await;
+    let (is_sealed, appended) = tokio::join!(biased; spool.seal_if_empty(), spool.append(&message));
+    assert!(is_sealed && appended.unwrap_err().is_transient());
+
+    spool.set_max_bytes(1 << 20);
+    spool.append(&message).await.unwrap();
+    assert_eq!(spool.size().count, 1);
 }
