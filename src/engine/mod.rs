@@ -120,8 +120,7 @@ impl Engine {
             false => self.environment.host.unread_spools(&known).map_err(Refused::Environment)?,
         };
         for (name, (spool, _)) in self.spools.iter().filter(|(name, _)| !known.contains(&name.as_str())) {
-            if spool.size().count > 0 {
-                //SEAL
+            if !spool.seal_if_empty().await {
                 unread.push(name.clone());
             }
         }

@@ -64,7 +64,7 @@ impl Ledger {
     /// The engine catches panics, so a fault is kept until [`Self::assert_sound`].
     pub fn check(&mut self, holds: bool, complaint: impl FnOnce() -> String) {
         if !holds && self.fault.is_none() {
-            let events = self.diary[self.diary.len().saturating_sub(60)..].join("\n");
+            let events = self.diary.join("\n");
             let pipes =
                 self.layouts.last().and_then(|(_, layout)| layout.text.find("pipe \"").map(|at| &layout.text[at..]));
             self.fault =
@@ -136,6 +136,7 @@ impl Ledger {
             let is_same =
                 owner == own || (is_sole && was_sole && (&owner.0, owner.2, owner.3) == (&own.0, own.2, own.3));
             self.check(is_same, || format!("{own:?} has the id of {owner:?}"));
+            self.started.remove(&own);
             if layouts.len() == 1 {
                 self.started.insert(own.clone(), (action, pipe.has_on_success));
             }

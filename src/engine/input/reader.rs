@@ -31,32 +31,38 @@ struct Reader<'a> {
 /// Returns once the input has ended or been drained, and has closed.
 pub async fn run(input: &dyn Input, shared: &Arc<Shared>, at_start: bool) -> Result<(), Error> {
     let Shared { dispatcher, environment, connection, draining, .. } = &**shared;
-    let (reader, mut settling) = (Reader { input, shared, at_start }, Vec::new());
+    let (reader, mut settling, mut for_last) = (Reader { input, shared, at_start }, Vec::new(), Vec::new());
     let deadline = async {
         draining.cancelled().await;
         sleep(environment.shutdown_timeout).await;
     };
     let result = tokio::select! {
         biased;
-        never = reader.keep_settling(&mut settling) => never,
+        never = reader.keep_settling(&mut settling, &mut for_last) => never,
         error = Keeper::new(dispatcher, Some(input), environment, connection, draining).run() => Err(error),
         result = reader.read_and_drain() => result,
         never = admitter::run(dispatcher) => never,
         never = reader.keep_leases() => never,
         () = deadline => Ok(()),
     };
+    settling.append(&mut for_last);
     reader.part(settling).await;
     result
 }
 
 impl Reader<'_> {
     async fn read_and_drain(&self) -> Result<(), Error> {
-        let has_ended = self.shared.draining.run_until_cancelled(self.keep_reading()).await.transpose()?;
-        if has_ended.is_none() && self.input.unsubscribe().await {
-            self.keep_reading().await?;
+        let result = match self.shared.draining.run_until_cancelled(self.keep_reading()).await {
+            Some(result) => result,
+            None if self.input.unsubscribe().await => self.keep_reading().await,
+            None => Ok(()),
+        };
+        // What was read before an error is still delivered, as at a stop.
+        if result.is_err() {
+            self.shared.draining.cancel();
         }
         self.idle_until(|scheduler| scheduler.is_empty() && scheduler.in_memory().count == 0).await;
-        Ok(())
+        result
     }
 
     async fn keep_reading(&self) -> Result<(), Error> {
@@ -111,11 +117,15 @@ impl Reader<'_> {
         }
     }
 
-    async fn keep_settling<Never>(&self, settling: &mut Vec<Settlement>) -> Never {
+    async fn keep_settling<Never>(&self, settling: &mut Vec<Settlement>, for_last: &mut Vec<Settlement>) -> Never {
         let dispatcher = &self.shared.dispatcher;
         loop {
             dispatcher.to_settle.notified().await;
             let (room, mut failures) = (self.gather(settling), 0);
+            // A log lets go of a shard at its first hand-back, and would then miss the last acknowledgements.
+            if self.shared.plan.unhandled == Unhandled::Hold && self.shared.draining.is_cancelled() {
+                for_last.extend(settling.extract_if(.., |settlement| !settlement.verdict.is_ack()));
+            }
             while !settling.is_empty()
                 && let Err(error) = self.input.settle(settling).await
             {
@@ -190,6 +200,7 @@ impl Reader<'_> {
             tracing::warn!(%input, "{unfinished} messages were not finished in time, and are not acknowledged");
         }
         self.gather(&mut settlements);
+        settlements.sort_by_key(|settlement| !settlement.verdict.is_ack());
         let settle = async { if settlements.is_empty() { Ok(()) } else { self.input.settle(&settlements).await } };
         for result in [timeout(PARTING_TIMEOUT, settle).await, timeout(closing, self.input.close()).await] {
             if let Err(error) = result.unwrap_or_else(|_| Err(Error::transient("the source does not answer"))) {
