@@ -23,6 +23,14 @@ groups:
           summary: "Pipe {{ $labels.pipe }} holds {{ $value }} messages that it cannot deliver."
           description: "/ready names them. Mend the destination, or reload with a fix or an on_fail block."
 
+      - alert: PipeInputFull
+        expr: pipe_input_full > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Input {{ $labels.input }} has no room for more waiting messages, so healthy ones are held up too."
+          description: "/ready says why. Mend the destination that is down, or raise max_waiting_bytes or max_in_flight."
+
       - alert: PipeMessagesFailing
         expr: sum by (pipe) (rate(pipe_handler_message_failed_total[5m])) > 0
         for: 10m

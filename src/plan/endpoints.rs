@@ -37,8 +37,12 @@ impl InputPlan {
     ) -> Self {
         let spec = configure(fields);
         let traits = spec.traits();
-        let count = fields.positive("max_in_flight", traits.max_in_flight, "The most messages held at once.");
-        let ByteSize(bytes) = fields.positive("max_in_flight_bytes", "128MiB", "The most bytes held at once.");
+        let count = fields.positive("max_in_flight", traits.max_in_flight, "The most unsettled messages in memory.");
+        let ByteSize(bytes) = fields.positive(
+            "max_in_flight_bytes",
+            "128MiB",
+            "The most memory that they take, with their requests and replies.",
+        );
         let decode_spool = |fields: &mut Fields<'_>| {
             fields.positive::<ByteSize>("max_bytes", "10GiB", "Past this size, callers get 503.").0 as u64
         };

@@ -7,9 +7,10 @@
  * @typedef {{at: number, stage: string, output: string | null, message: string}} RecentError
  * @typedef {{name: string, inputs: string[], targets: Target[], delivered: number, skipped: number, handled: number,
  *   failed: number, retries: number, held: number, latency: number[], errors: RecentError[]}} Pipe
+ * @typedef {{role: string, name: string, destination?: string, error: string}} Trouble
  * @typedef {{version: string, uptime: number, now: number, denied: {wants_token: boolean, reason: string} | null,
- *   ready: boolean, stopping: boolean, opening: string[], down: {role: string, name: string, error: string}[],
- *   held: {input: string, pipe: string, position: string, error: string}[], remedy?: string,
+ *   ready: boolean, stopping: boolean, opening: string[], down: Trouble[], throttled: Trouble[], full: Trouble[],
+ *   waiting_count: number, held: {input: string, pipe: string, position: string, error: string}[], remedy?: string,
  *   refused_reload: string | null, bounds: number[], inputs: Input[], pipes: Pipe[],
  *   outputs: {name: string, provider: string}[]}} Snapshot
  */

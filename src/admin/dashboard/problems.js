@@ -1,5 +1,6 @@
 // The verdict at the top of the page: what is wrong, worst first.
 
+/** @import {Trouble} from "./api.js" */
 /** @import {PipeView, State, View} from "./measure.js" */
 import { html } from "./dom.js";
 import { count, counted, link, rate, step } from "./format.js";
@@ -15,11 +16,14 @@ const LONG_LAG_SECONDS = 60;
 /** @param {View} view @returns {Problem[]} */
 export function findProblems(view) {
   /** @type {Problem[]} */
-  const problems = view.down.map(({ role, name, error }) => ({
-    state: "bad",
-    title: `The ${role} “${name}” is down`,
-    text: error,
-  }));
+  const problems = [
+    ...view.down.map(troubled("bad", "is down")),
+    ...view.full.map(troubled("bad", "has no room for more waiting messages")),
+    ...view.throttled.map(troubled("warn", "is throttled")),
+  ];
+  if (view.waiting_count > 0) {
+    problems.push({ state: "warn", title: `${counted(view.waiting_count, "message")} waiting to be delivered` });
+  }
   if (view.stopping) problems.push({ state: "warn", title: "The gateway is stopping" });
   if (view.refused_reload) {
     const title = "The last reload was refused, so the old configuration runs";
@@ -45,6 +49,15 @@ export function findProblems(view) {
       problems.push({ state: pipe.state, title: `The pipe “${pipe.name}” ${trouble}`, text, pipe: pipe.name });
   }
   return problems.sort(worstFirst);
+}
+
+/** @param {State} state @param {string} trouble @returns {(part: Trouble) => Problem} */
+function troubled(state, trouble) {
+  return ({ role, name, destination, error }) => ({
+    state,
+    title: `The ${role} “${name}” ${trouble}${destination ? ` at “${destination}”` : ""}`,
+    text: error,
+  });
 }
 
 /** @param {PipeView} pipe */

@@ -13,6 +13,7 @@ mod route;
 mod screen;
 mod sends;
 mod shape;
+mod shared_order;
 mod steps;
 mod ticket;
 
@@ -33,7 +34,9 @@ use self::failure::{Failure, Stop};
 use self::route::Pipe;
 pub use self::route::{Pipes, Route};
 pub use self::sends::{Batchable, History, Outgoing, Waiting};
+pub use self::shared_order::SharedPlace;
 use self::steps::Pass;
+pub use self::steps::{LONG_SLEEP, POLL};
 pub use self::ticket::{Notes, Ticket};
 use super::output::Outcome;
 use crate::plan::Order;
@@ -109,6 +112,12 @@ impl Job {
     /// The source's own order key, where the pipe orders by another.
     pub fn source_key(&self) -> Option<OrderKey> {
         matches!(self.pipe().plan.order, Order::By(_)).then(|| self.scope.message().order)?
+    }
+
+    /// Takes its place among the jobs of the pipe's other inputs, if those can have its key.
+    pub fn join_shared_order(&self) -> Option<SharedPlace> {
+        let Key::Known(key) = self.key else { return None };
+        Some(self.pipe().shared_order.as_ref()?.join(key))
     }
 
     /// No call starts for it once this is `false`.

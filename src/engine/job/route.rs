@@ -6,9 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::enrich::Cache;
+use super::shared_order::SharedOrder;
 use crate::engine::dedupe::{Claims, StoreName};
 use crate::engine::output::{Prospect, hash_of};
-use crate::plan::{self, InputPlan, OnStoreError, OutputPlan, PipePlan, Plan, Stage, Step};
+use crate::plan::{self, InputPlan, OnStoreError, Order, OutputPlan, PipePlan, Plan, Stage, Step};
 use crate::telemetry::metrics::{Counter, Gauge, Metrics, Timer};
 use crate::telemetry::tap::Tap;
 use crate::telemetry::{Telemetry, table};
@@ -33,6 +34,8 @@ pub struct Pipe {
     pub claims: Option<Arc<Claims>>,
     /// In the order of the plan's preparations.
     pub caches: Vec<Option<Cache>>,
+    /// Where it reads several inputs and has an `order_by` template.
+    pub shared_order: Option<Arc<SharedOrder>>,
     pub metrics: PipeMetrics,
     pub tap: Tap,
 }
@@ -107,6 +110,7 @@ impl Pipes {
                 targets: pipe.targets.iter().map(target).collect(),
                 claims: pipe.dedupe.as_ref().map(|dedupe| stores[&StoreName::of(dedupe)].clone()),
                 caches: pipe.preparations.iter().map(|step| Some(Cache::new(step.enrich.as_ref()?.cache?))).collect(),
+                shared_order: (pipe.inputs.len() > 1 && matches!(pipe.order, Order::By(_))).then(Arc::default),
                 metrics: PipeMetrics::new(&pipe.name, &telemetry.metrics),
                 tap: telemetry.taps.of(&pipe.name),
                 plan: pipe.clone(),

@@ -19,10 +19,10 @@ use super::{Ending, Job, Key};
 use crate::plan::{Backoff, Step, parse_status};
 use crate::telemetry::tap::{Event, excerpt};
 
-/// How often a job looks whether a copy, or the same lookup, has ended elsewhere.
-const POLL: Backoff = Backoff { first: Duration::from_millis(1), max: Duration::from_millis(500) };
+/// How often a job looks whether what it waits for has ended under another scheduler, or another replica.
+pub const POLL: Backoff = Backoff { first: Duration::from_millis(1), max: Duration::from_millis(500) };
 /// After so many polls it has waited for about a second.
-const LONG_SLEEP: u32 = 10;
+pub const LONG_SLEEP: u32 = 10;
 
 /// How far a job has got.
 #[derive(Default)]

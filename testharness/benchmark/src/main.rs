@@ -45,6 +45,9 @@ pub struct Options {
     /// The binary to measure [default: a fresh release build]
     #[arg(long, value_name = "PATH")]
     pipe: Option<PathBuf>,
+    /// Also measure this other build of pipe, on every row
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// Also measure this Vector binary
     #[arg(long, value_name = "PATH")]
     vector: Option<PathBuf>,
@@ -69,6 +72,7 @@ impl Options {
         let find = |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
         let pipe = find(&self.pipe.clone().unwrap_or_else(pipe_testharness::pipe_binary))?;
         let mut contenders = vec![Contender::Pipe(pipe)];
+        contenders.extend(self.baseline.as_ref().map(find).transpose()?.map(Contender::Baseline));
         contenders.extend(self.vector.as_ref().map(find).transpose()?.map(Contender::Vector));
         contenders.extend(self.bento.as_ref().map(find).transpose()?.map(Contender::Bento));
         contenders.extend([Contender::Nginx, Contender::Kcat]);

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use pipe_api::OrderKey;
 
 use super::JobId;
+use crate::engine::job::SharedPlace;
 
 const NONE: JobId = JobId::MAX;
 
@@ -46,6 +47,8 @@ pub struct Keys {
     at_barrier: HashMap<JobId, (QueueKey, bool)>,
     /// Keys of which a job went back to its source, each with the first serial number that need not follow it.
     broken: HashMap<QueueKey, u64>,
+    /// The jobs whose key other inputs share, each with how often it has found one of theirs ahead.
+    shared: HashMap<JobId, (SharedPlace, u32)>,
 }
 
 impl Keys {
@@ -64,6 +67,9 @@ impl Keys {
     /// Returns whether that was its key's last job.
     pub fn remove(&mut self, id: JobId) -> bool {
         let Link { key, previous, next } = self.links[id as usize];
+        if !self.shared.is_empty() {
+            self.shared.remove(&id);
+        }
         if previous != NONE {
             self.links[previous as usize].next = next;
         }
@@ -89,6 +95,27 @@ impl Keys {
 
     pub fn last_of(&self, key: QueueKey) -> Option<JobId> {
         self.last.get(&key).copied()
+    }
+
+    pub fn share(&mut self, id: JobId, place: SharedPlace) {
+        self.shared.insert(id, (place, 0));
+    }
+
+    /// Whether no job of another input is ahead of it, if so many of its own input's are.
+    pub fn is_clear(&self, id: JobId, own_ahead: usize) -> bool {
+        self.shared.is_empty() || self.shared.get(&id).is_none_or(|(place, _)| place.is_at(own_ahead))
+    }
+
+    /// Counts one more look at the other inputs, and returns how many there have been.
+    pub fn count_poll(&mut self, id: JobId) -> u32 {
+        self.shared.get_mut(&id).map_or(0, |(_, polls)| {
+            *polls += 1;
+            *polls
+        })
+    }
+
+    pub fn polls(&self, id: JobId) -> u32 {
+        self.shared.get(&id).map_or(0, |(_, polls)| *polls)
     }
 
     /// Returns whether the job must wait at a barrier. One whose key `is_unknown` becomes a barrier itself.

@@ -29,7 +29,7 @@ use self::messages::Messages;
 pub use self::messages::{Caller, Copy, Delay, RecordId, Settled, Transfer};
 pub use self::room::Survey;
 use self::waits::{Destination, Waits};
-use crate::engine::job::{Admitted, Arrival, Exit, History, Hold, Job, Key, Part, Route, Ticket};
+use crate::engine::job::{Admitted, Arrival, Exit, History, Hold, Job, Key, POLL, Part, Route, Ticket};
 use crate::telemetry::status::Held;
 
 type MessageId = u32;
@@ -247,6 +247,9 @@ impl Scheduler {
             self.live_keys[part.pipe as usize] += usize::from(key.is_some());
             self.candidates.push_back(id);
         }
+        if let Some(place) = job.join_shared_order() {
+            self.keys.share(id, place);
+        }
         let mut is_barred_for_good = false;
         if let Some(source) = job.source_key().map(|source| QueueKey::of_source(part.pipe, source)) {
             self.slot_mut(id).blockers += u8::from(self.keys.meet_barrier(id, source, job.key == Key::Unknown));
@@ -350,6 +353,10 @@ impl Scheduler {
             let is_broken = |key| self.keys.is_broken(key, self.messages.get(slot.message).serial);
             match slot.loaded {
                 _ if self.keys.key_of(id).is_some_and(is_broken) => self.call_off(id, Delay::None),
+                _ if !self.keys.is_clear(id, 0) => {
+                    let polls = self.keys.count_poll(id);
+                    self.set_timer(id, now + POLL.jittered(polls));
+                }
                 None => self.make_ready(id),
                 Some(index) if self.loaded.needs_reserving(index) => {
                     self.slot_mut(id).state = State::Ready;
@@ -386,6 +393,7 @@ impl Scheduler {
             let mut room = Room { count: way.limit.count.min(self.batch_limit), ..way.limit }.after(way.size);
             let mut next = self.keys.behind(id);
             while let Some((id, slot)) = next.map(|id| (id, self.slot(id))).filter(|_| room.count > 0)
+                && self.keys.is_clear(id, batch.len())
                 && let Some(index) = slot.loaded.filter(|_| slot.state == State::Queued && slot.blockers == 0)
                 && let Some(own) =
                     self.loaded.get(index).batchable.filter(|own| own.way == way.way && own.size <= room.bytes)

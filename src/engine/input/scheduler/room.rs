@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::keys::QueueKey;
 use super::waits::Destination;
 use super::{Copy, Delay, JobId, MessageId, RecordId, Scheduler, State, Transfer};
-use crate::engine::job::{Job, Part, Route, Ticket};
+use crate::engine::job::{Job, LONG_SLEEP, Part, Route, Ticket};
 use crate::plan::Order;
 
 /// About the memory that a parked job and its message keep. It counts against `max_waiting_bytes`.
@@ -148,7 +148,9 @@ impl Scheduler {
             let is_behind_parked = || self.keys.ahead_of(id).is_some_and(|ahead| self.slot(ahead).loaded.is_none());
             match slot.state {
                 State::Running if resident.job.is_stalled(&is_troubled) => survey.heads.push(id),
-                State::Waiting if resident.job.is_stalled(&is_troubled) => survey.rows.push((id, false)),
+                State::Waiting if resident.job.is_stalled(&is_troubled) || self.keys.polls(id) >= LONG_SLEEP => {
+                    survey.rows.push((id, false))
+                }
                 State::Queued if is_behind_parked() => survey.rows.push((id, false)),
                 State::Queued if slot.blockers > 0 && (are_stragglers_stuck || self.stragglers.is_empty()) => {
                     survey.rows.push((id, false));

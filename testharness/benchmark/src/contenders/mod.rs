@@ -19,6 +19,8 @@ use crate::work::{PASS, Work};
 
 pub enum Contender {
     Pipe(PathBuf),
+    /// Another build of pipe.
+    Baseline(PathBuf),
     Vector(PathBuf),
     Bento(PathBuf),
     Nginx,
@@ -43,6 +45,7 @@ impl Contender {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Pipe(_) => "pipe",
+            Self::Baseline(_) => "baseline",
             Self::Vector(_) => "Vector",
             Self::Bento(_) => "Bento",
             Self::Nginx => "nginx",
@@ -52,7 +55,7 @@ impl Contender {
 
     pub fn runs(&self, row: &Row) -> bool {
         match self {
-            Self::Pipe(_) => true,
+            Self::Pipe(_) | Self::Baseline(_) => true,
             Self::Vector(_) | Self::Bento(_) => row.has_peers,
             Self::Nginx => row.has_peers && (row.from, row.to) == (Kind::Http, Kind::Http),
             Self::Kcat => row.has_peers && (row.from, row.to) == (Kind::Kafka, Kind::Kafka),
@@ -75,7 +78,7 @@ impl Contender {
 
     pub fn start(&self, job: &Job) -> Result<Running> {
         let processes = match self {
-            Self::Pipe(binary) => {
+            Self::Pipe(binary) | Self::Baseline(binary) => {
                 let flags = format!("run pipe.hcl --admin 127.0.0.1:{} --statsd {}", job.admin_port, job.statsd);
                 job.write("pipe.hcl", pipe::config(job))?;
                 vec![job.spawn(binary, &flags)]
