@@ -23,7 +23,7 @@ pub(super) fn assign(pipe: &mut PipePlan, fields: &mut Fields<'_>) {
     let of_pipe = xxh3_64_with_seed(name.as_bytes(), fields.fingerprint_of("split"));
     let (mut labels, mut twins) = (HashSet::<(Stage, String)>::new(), HashMap::<u64, u64>::new());
     let mut hinted = HashSet::new();
-    for step in &mut steps {
+    for (step, index) in steps.iter_mut().zip(0..) {
         let (stage, label, span) = (step.stage.name(), step.label.clone(), step.span);
         if !label.is_empty() && !labels.insert((step.stage, label.clone())) {
             fields.report(Diagnostic::error(span, format!("this pipe already has an `{stage}` named `{label}`")));
@@ -31,7 +31,7 @@ pub(super) fn assign(pipe: &mut PipePlan, fields: &mut Fields<'_>) {
         let earlier_twins = twins.entry(step.mark).and_modify(|count| *count += 1).or_default();
         let content = xxh3_64_with_seed(&step.mark.to_le_bytes(), *earlier_twins);
         let mark = xxh3_64_with_seed(&content.to_le_bytes(), of_pipe);
-        step.mark = mark;
+        (step.index, step.mark) = (index, mark);
         let mut earlier_cases = HashMap::<Option<usize>, u64>::new();
         for variant in step.variants_mut() {
             let output = variant.target.map_or("", |target| &targets[target].output);

@@ -74,6 +74,8 @@ impl Guard {
 pub struct Step {
     pub stage: Stage,
     pub span: Span,
+    /// Its place among the pipe's [`super::PipePlan::steps`].
+    pub index: u32,
     /// Empty when it has none.
     pub label: String,
     /// A hash of the block as evaluated, and then of its pipe too. No two steps of a pipe share one.
@@ -220,7 +222,7 @@ impl Steps<'_> {
         let default = has_default.then(|| self.variant(stage, own, fields));
         let retry = if stage.sends() { self.retry.refine(fields) } else { self.retry };
         let (span, label, mark) = (fields.span(), fields.name().to_owned(), fields.fingerprint());
-        Step { stage, span, label, mark, guard, cases, default, retry, enrich }
+        Step { stage, span, index: 0, label, mark, guard, cases, default, retry, enrich }
     }
 
     fn variant(&mut self, stage: Stage, written: Replaceable, fields: &mut Fields<'_>) -> Variant {

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::scheduler::{Scheduler, Settled, Started};
 use crate::engine::job::{Exit, Job, Need, Notes, Outgoing, Route, Ticket};
-use crate::engine::output::{Delivery, Next, Outcome, Output, Reports, Sender};
+use crate::engine::output::{Delivery, Next, Outcome, Output, Policy, Reports, Sender};
 
 /// A plan's outputs, in the plan's order.
 pub type Outputs = Arc<[Arc<Output<Token>>]>;
@@ -60,8 +60,8 @@ enum News {
 }
 
 /// What is left to do. Work is gathered here so that each lock is taken once for many jobs.
-#[derive(Default)]
 struct Agenda {
+    now: Instant,
     news: SmallVec<[(Arc<Job>, News); 1]>,
     /// Each with the index of its output.
     outbox: SmallVec<[(usize, Delivery<Token>); 1]>,
@@ -118,10 +118,10 @@ impl Dispatcher {
 
     /// Changes the scheduler, and does all that follows from it.
     pub fn change<T>(self: &Arc<Self>, next: &mut Next<Token>, change: impl FnOnce(&mut Scheduler) -> T) -> T {
-        let mut agenda = Agenda::default();
+        let mut agenda = Agenda::new();
         let mut scheduler = self.scheduler.lock();
         let changed = change(&mut scheduler);
-        self.follow(scheduler, Instant::now(), &mut agenda);
+        self.follow(scheduler, &mut agenda);
         self.work(agenda, next);
         changed
     }
@@ -143,8 +143,8 @@ impl Dispatcher {
     }
 
     /// Takes what the scheduler has decided, and lets go of it.
-    fn follow(self: &Arc<Self>, mut scheduler: MutexGuard<'_, Scheduler>, now: Instant, agenda: &mut Agenda) {
-        let started = scheduler.take_started(now);
+    fn follow(self: &Arc<Self>, mut scheduler: MutexGuard<'_, Scheduler>, agenda: &mut Agenda) {
+        let started = scheduler.take_started(agenda.now);
         let mut answered = SmallVec::<[Settled; 1]>::new();
         if self.has_callers {
             answered.extend(scheduler.take_settled());
@@ -169,6 +169,7 @@ impl Dispatcher {
                 let _ = caller.answer.send(outcome.answer.unwrap_or(Answer::Done(None)));
             }
         }
+        agenda.outbox.reserve(started.len());
         let mut started = started.into_iter().peekable();
         while let Some(first) = started.next() {
             let is_shared = first.job.has_shared_store();
@@ -186,7 +187,7 @@ impl Dispatcher {
     fn claim_and_start(self: Arc<Self>, batch: Vec<Started>) -> impl Future<Output = ()> + Send {
         async move {
             join_all(batch.iter().map(|started| started.job.call_store())).await;
-            let (mut agenda, mut next) = (Agenda::default(), Next::Free);
+            let (mut agenda, mut next) = (Agenda::new(), Next::Free);
             self.start(batch.into_iter(), &mut agenda);
             self.work(agenda, &mut next);
             if let Next::Call(call) = next {
@@ -228,9 +229,9 @@ impl Dispatcher {
         (follows, is_last): (bool, bool),
         agenda: &mut Agenda,
     ) -> Need {
-        job.advance(outcome, |Outgoing { index, output, request, destination, policy, attempts }| {
+        job.advance(outcome, agenda.now, |Outgoing { index, output, request, destination, attempts }| {
             let sender = Token { dispatcher: self.clone(), job: job.clone(), index };
-            agenda.outbox.push((output, Delivery { sender, request, destination, policy, attempts, follows, is_last }));
+            agenda.outbox.push((output, Delivery { sender, request, destination, attempts, follows, is_last }));
         })
     }
 
@@ -242,7 +243,7 @@ impl Dispatcher {
     fn work(self: &Arc<Self>, mut agenda: Agenda, next: &mut Next<Token>) {
         loop {
             if !agenda.news.is_empty() {
-                let (now, mut scheduler) = (Instant::now(), self.scheduler.lock());
+                let (now, mut scheduler) = (agenda.now, self.scheduler.lock());
                 let mut done = SmallVec::<[Arc<Job>; 1]>::with_capacity(agenda.news.len());
                 for (job, news) in agenda.news.drain(..) {
                     match news {
@@ -253,7 +254,7 @@ impl Dispatcher {
                     // Freed after the lock.
                     done.push(job);
                 }
-                self.follow(scheduler, now, &mut agenda);
+                self.follow(scheduler, &mut agenda);
             } else if !agenda.outbox.is_empty() {
                 self.submit(&mut agenda, next);
             } else {
@@ -269,7 +270,7 @@ impl Dispatcher {
     fn call_store(self: Arc<Self>, jobs: Vec<Arc<Job>>) -> impl Future<Output = ()> + Send {
         async move {
             join_all(jobs.iter().map(|job| job.call_store())).await;
-            let mut agenda = Agenda::default();
+            let mut agenda = Agenda::new();
             for job in jobs {
                 let need = self.advance(&job, None, (false, false), &mut agenda);
                 agenda.note(job, need);
@@ -321,6 +322,10 @@ impl Dispatcher {
 }
 
 impl Agenda {
+    fn new() -> Self {
+        Self { now: Instant::now(), news: SmallVec::new(), outbox: SmallVec::new(), store_calls: Vec::new() }
+    }
+
     fn note(&mut self, job: Arc<Job>, need: Need) {
         if !matches!(need, Need::Exit(_)) && job.may_grow() {
             self.news.push((job.clone(), News::Grown));
@@ -345,14 +350,18 @@ impl Sender for Token {
         self.job.is_wanted()
     }
 
+    fn policy(&self) -> Policy {
+        self.job.policy(self.index)
+    }
+
     fn waiting_since(&self, trouble_since: Instant) -> Instant {
-        *self.job.ticket.waiting_since.get_or_init(|| trouble_since.max(self.job.ticket.received))
+        self.job.ticket.begin_waiting(trouble_since)
     }
 
     fn report(reports: Reports<Self>, next: &mut Next<Self>) {
         let mut reports = reports.into_iter().peekable();
         while let Some((token, _)) = reports.peek() {
-            let (dispatcher, mut agenda) = (token.dispatcher.clone(), Agenda::default());
+            let (dispatcher, mut agenda) = (token.dispatcher.clone(), Agenda::new());
             agenda.news.reserve(reports.len());
             while let Some((token, outcome)) = reports.next_if(|(token, _)| Arc::ptr_eq(&token.dispatcher, &dispatcher))
             {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pipe_api::{Progress, Room};
 use pipe_template::{Content, Elements, Scope};
+use tokio::time::Instant;
 
 use super::failure::{Failure, Stop, at};
 use super::shape::{CONTENT_TYPE, JSON};
@@ -65,7 +66,7 @@ impl Admission {
             } else if room.is_empty() || skipped == MOST_SKIPPED {
                 break;
             } else if let (message, Some(job)) = (arrival.message, self.next_job()) {
-                room = room.after(job.weight().0);
+                room = room.after(job.footprint().bytes);
                 batch.push(Admitted::Job(message, job));
             } else {
                 skipped += 1;
@@ -122,7 +123,7 @@ fn element_scope(ticket: &Ticket, body: Bytes) -> Scope {
 
 fn find_element(route: &Route, ticket: &Ticket, part: Part, element: usize) -> Option<Bytes> {
     let fingerprint = route.pipes[part.pipe as usize].plan.fingerprint;
-    let mut signposts = ticket.signposts.lock();
+    let mut signposts = ticket.signposts();
     if signposts.as_ref().is_none_or(|(pipe, _)| *pipe != fingerprint) {
         let advance = |elements: &Elements| {
             let mut further = elements.clone();
@@ -172,7 +173,7 @@ impl Job {
         self.tap("received", || Event { after: excerpt(self.scope.body()), ..Event::default() });
         let Some(skipped) = self.screen(failure, true) else { return Some(Arc::new(self)) };
         if !is_replayed {
-            self.conclude(skipped, false);
+            self.conclude(skipped, false, Instant::now());
         }
         None
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pipe_api::{Answer, Refusal, Response, Unhandled};
+use tokio::time::Instant;
 
 use super::failure::Failure;
 use super::{Job, Key, Waiting};
@@ -48,9 +49,11 @@ pub struct Hold {
 
 impl Job {
     /// Counts and logs the ending. `was_held` when the job has failed for good before.
-    pub(super) fn conclude(&self, ending: Ending, was_held: bool) -> Exit {
+    pub(super) fn conclude(&self, ending: Ending, was_held: bool, now: Instant) -> Exit {
         let metrics = &self.pipe().metrics;
-        metrics.retries.add(was_held.into());
+        if was_held {
+            metrics.retries.increment();
+        }
         let (name, counter, exit) = match ending {
             Ending::Delivered(response) => ("delivered", &metrics.delivered, Exit::Finished(Answer::Done(response))),
             Ending::Skipped => ("skipped", &metrics.skipped, Exit::Finished(Answer::Done(None))),
@@ -68,7 +71,7 @@ impl Job {
             }
         };
         counter.increment();
-        metrics.called.observe(self.ticket.received.elapsed());
+        metrics.called.observe(now - self.ticket.received);
         self.tap(name, Event::default);
         exit
     }

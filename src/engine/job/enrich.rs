@@ -13,7 +13,7 @@ use super::Job;
 use super::failure::{Failure, Stop, at};
 use super::shape::Draft;
 use super::steps::Pass;
-use crate::engine::output::envelope;
+use crate::engine::output::{Limit, envelope};
 use crate::plan::{Enrich, Step};
 
 const CACHE_BYTES: u64 = 64 << 20;
@@ -114,7 +114,7 @@ impl Pass {
                 Ok(None)
             }
             // The steps run again after each of `on_fail`'s results, and must not repeat the lookup.
-            Err(Stop::Failed(failure)) => Err(self.setback.insert(failure.into()).clone()),
+            Err(Stop::Failed(failure)) => Err(self.rare().setback.insert(failure.into()).clone()),
             result => result.map(Some),
         }
     }
@@ -125,24 +125,25 @@ impl Pass {
 
     fn look_up_cached(&mut self, job: &Job, cache: &Cache, index: usize) -> Result<Bytes, Stop> {
         let Some((request, target)) = self.sends.request(job, index) else { return self.look_up(job, index) };
+        let can_wait = self.sends.policy(job, index).is_some_and(|policy| matches!(policy.limit, Limit::Attempts(_)));
         let hit = |reply| {
             job.pipe().metrics.cache_hits.increment();
             Ok(reply)
         };
         loop {
-            match std::mem::take(&mut self.lookup) {
+            match self.rare.as_mut().map_or(Lookup::None, |rare| std::mem::take(&mut rare.lookup)) {
                 Lookup::None => match cache.look_up(cache_key(target.index, &target.output.traits, request)) {
                     Ok(reply) => return hit(reply),
-                    Err(lookup) => self.lookup = lookup,
+                    Err(lookup) => self.rare.get_or_insert_default().lookup = lookup,
                 },
                 Lookup::Following(result) => match result.get() {
                     Some(Some(Ok(reply))) => return hit(reply.clone()),
-                    Some(Some(Err(failure))) if !failure.is_transient() || self.sends.is_impatient(job, index) => {
+                    Some(Some(Err(failure))) if !failure.is_transient() || !can_wait => {
                         return Err(failure.clone().into());
                     }
                     Some(_) => {}
                     None => {
-                        self.lookup = Lookup::Following(result);
+                        self.rare().lookup = Lookup::Following(result);
                         return Err(self.sleep());
                     }
                 },
@@ -152,7 +153,7 @@ impl Pass {
                         Ok(reply) => Ok(Bytes::copy_from_slice(&reply)),
                         Err(Stop::Failed(failure)) => Err(failure),
                         Err(stop) => {
-                            self.lookup = Lookup::Calling(call);
+                            self.rare().lookup = Lookup::Calling(call);
                             return Err(stop);
                         }
                     };

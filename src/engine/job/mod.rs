@@ -26,6 +26,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use pipe_api::OrderKey;
 use pipe_template::Scope;
+use tokio::time::Instant;
 
 pub use self::admission::{Admission, Admitted, Arrival};
 use self::ending::Ending;
@@ -38,7 +39,7 @@ pub use self::shared_order::SharedPlace;
 use self::steps::Pass;
 pub use self::steps::{LONG_SLEEP, POLL};
 pub use self::ticket::{Notes, Ticket};
-use super::output::Outcome;
+use super::output::{Outcome, Policy};
 use crate::plan::Order;
 use crate::telemetry::tap::Event;
 
@@ -78,6 +79,15 @@ pub struct Job {
     pass: Mutex<Pass>,
 }
 
+pub struct Footprint {
+    /// The memory that its requests and replies take beside the message.
+    pub bytes: usize,
+    /// Its actions are rendered, so it has all but stopped growing.
+    pub is_rendered: bool,
+    /// Its one request, if that can go in one call with those of the jobs behind it.
+    pub batchable: Option<Batchable>,
+}
+
 /// What a job needs next.
 pub enum Need {
     /// The outcome of a request.
@@ -103,7 +113,7 @@ impl Job {
         self.pipe().claims.as_ref().is_some_and(|claims| claims.is_shared())
     }
 
-    /// Whether its [`Self::weight`] can change once it runs.
+    /// Whether its [`Self::footprint`] can change once it runs.
     pub fn may_grow(&self) -> bool {
         let plan = &self.pipe().plan;
         plan.enriches() || plan.dedupe.is_some() || plan.reads_reply()
@@ -122,11 +132,11 @@ impl Job {
 
     /// No call starts for it once this is `false`.
     pub fn is_wanted(&self) -> bool {
-        !self.route.is_retired() && !self.ticket.scope.message().origin.is_revoked()
+        !(self.route.is_retired() || (self.route.input.can_wait && self.scope.message().origin.is_revoked()))
     }
 
     /// Takes the outcome of one of its requests, if there is one, and goes on. New requests go to `send`.
-    pub fn advance(&self, outcome: Option<(usize, Outcome)>, mut send: impl FnMut(Outgoing)) -> Need {
+    pub fn advance(&self, outcome: Option<(usize, Outcome)>, now: Instant, mut send: impl FnMut(Outgoing)) -> Need {
         let mut pass = self.pass.lock();
         if let Some((index, outcome)) = outcome
             && let Some(need) = pass.sends.take_outcome(self, index, outcome)
@@ -146,8 +156,8 @@ impl Job {
             let is_sending = pass.sends.hand_out(self, &mut send);
             let exit = match result {
                 _ if is_sending => return Need::Outcome,
-                Ok(ending) => self.conclude(ending, pass.sends.is_held),
-                Err(Stop::Failed(failure)) => self.conclude(Ending::Failed(failure), pass.sends.is_held),
+                Ok(ending) => self.conclude(ending, pass.sends.is_held, now),
+                Err(Stop::Failed(failure)) => self.conclude(Ending::Failed(failure), pass.sends.is_held, now),
                 Err(Stop::Store) if !self.has_shared_store() => {
                     pass.claim = std::mem::take(&mut pass.claim).call_store(self).now_or_never().unwrap_or_default();
                     continue;
@@ -180,15 +190,14 @@ impl Job {
         self.pass.lock().claim.release();
     }
 
-    /// The memory that its requests and replies take beside the message, and whether that is all that they will.
-    pub fn weight(&self) -> (usize, bool) {
+    pub fn footprint(&self) -> Footprint {
         let pass = self.pass.lock();
-        (pass.sends.bytes, pass.is_rendered())
+        Footprint { bytes: pass.sends.bytes, is_rendered: pass.is_rendered(), batchable: pass.batchable(self) }
     }
 
-    /// Its one request, if that can go in one call with those of the jobs behind it.
-    pub fn batchable(&self) -> Option<Batchable> {
-        self.pass.lock().batchable(self)
+    /// Of a request that it has handed out.
+    pub fn policy(&self, index: usize) -> Policy {
+        self.pass.lock().sends.policy(self, index).expect("it has made that request")
     }
 
     /// Whether it has been failing or sleeping, or waits for one of these outputs' destinations.

@@ -18,7 +18,7 @@ impl Job {
         match screened.unwrap_or_else(|_| Err(Failure::panic().into())) {
             Ok(Some(skipped)) => return Some(skipped),
             Ok(None) => drop(catch_unwind(AssertUnwindSafe(|| self.pass.lock().work_ahead(self)))),
-            Err(stop) => self.pass.get_mut().setback = Some(stop),
+            Err(stop) => self.pass.get_mut().rare().setback = Some(stop),
         }
         None
     }

@@ -28,7 +28,7 @@ pub struct Sends {
     pub bytes: usize,
     /// The job has failed for good before, and now gets one turn at a time.
     pub is_held: bool,
-    history: History,
+    history: Option<Box<History>>,
 }
 
 struct Entry {
@@ -39,18 +39,20 @@ struct Entry {
     send: Option<Send>,
 }
 
+/// Every job has one, so it is kept small.
 struct Send {
-    stage: Stage,
     /// The step's part in the request's id.
     id: u64,
-    /// What its success is remembered by. A lookup is always made again, since its reply may be what was wrong.
-    mark: Option<u64>,
-    target: usize,
-    retry: Retry,
-    is_optional: bool,
+    /// What its success is remembered by.
+    mark: u64,
     request: Arc<Request>,
     destination: DestinationName,
+    /// Indexes into the pipe's steps and targets.
+    step: u32,
+    target: u32,
     has_started: bool,
+    /// A lookup is always made again, since its reply may be what was wrong.
+    is_remembered: bool,
 }
 
 enum State {
@@ -73,7 +75,6 @@ pub struct Outgoing {
     pub output: usize,
     pub request: Arc<Request>,
     pub destination: DestinationName,
-    pub policy: Policy,
     pub attempts: Option<Box<Attempts>>,
 }
 
@@ -132,17 +133,16 @@ impl Sends {
     /// `None` when the step does not apply, or could not be rendered.
     pub fn request<'a>(&'a self, job: &'a Job, index: usize) -> Option<(&'a Request, &'a Target)> {
         let send = self.entries[index].send.as_ref()?;
-        Some((&send.request, &job.pipe().targets[send.target]))
+        Some((&send.request, send.target(job)))
     }
 
     pub fn applies(&self, index: usize) -> bool {
         !matches!(self.entries[index], Entry { send: None, state: State::Done(_), .. })
     }
 
-    /// Whether it gives up after a number of turns, whatever the cause.
-    pub fn is_impatient(&self, job: &Job, index: usize) -> bool {
-        let policy = self.entries[index].send.as_ref().map(|send| send.policy(job, self.is_held));
-        policy.is_some_and(|policy| matches!(policy.limit, Limit::Turns(_)))
+    /// `None` when the step has no request.
+    pub fn policy(&self, job: &Job, index: usize) -> Option<Policy> {
+        Some(self.entries[index].send.as_ref()?.policy(job, self.is_held))
     }
 
     /// The request's result. If it has none, it is sent.
@@ -163,15 +163,19 @@ impl Sends {
         let mut is_out = false;
         for (index, Entry { key, state, send }) in self.entries.iter_mut().enumerate() {
             if let (State::Due, Some(send)) = (&state, send) {
-                let target = &job.pipe().targets[send.target];
-                let attempts = self.history.0.iter().find(|(step, _)| step == key).map(|(_, used)| Box::new(*used));
+                let target = send.target(job);
+                let attempts = self
+                    .history
+                    .iter()
+                    .flat_map(|history| &history.0)
+                    .find(|(step, _)| step == key)
+                    .map(|(_, used)| Box::new(*used));
                 if let Some(publish) = target.publish.as_ref().filter(|_| !send.has_started && attempts.is_none()) {
                     publish.called.increment();
                 }
                 (send.has_started, *state) = (true, State::Out { has_failed: attempts.is_some() });
                 let (request, destination) = (send.request.clone(), send.destination.clone());
-                let policy = send.policy(job, self.is_held);
-                take(Outgoing { index, output: target.index, request, destination, policy, attempts });
+                take(Outgoing { index, output: target.index, request, destination, attempts });
             }
             is_out |= matches!(state, State::Out { .. });
         }
@@ -182,7 +186,7 @@ impl Sends {
     pub fn take_outcome(&mut self, job: &Job, index: usize, outcome: Outcome) -> Option<Need> {
         let Entry { state, send, .. } = &mut self.entries[index];
         let send = send.as_ref()?;
-        let (pipe, target) = (job.pipe(), &job.pipe().targets[send.target]);
+        let (pipe, target) = (job.pipe(), send.target(job));
         match outcome {
             Outcome::Delivered(reply) => {
                 target.sent.increment();
@@ -191,7 +195,7 @@ impl Sends {
                 *state = State::Done(reply.map(Arc::from));
             }
             Outcome::Retrying { error, turns } => {
-                let failure = send.failure(target, &error, turns);
+                let failure = send.failure(job, &error, turns);
                 job.note_error(&failure);
                 tracing::warn!(pipe = %pipe.plan.name, "{}: {failure}; retrying", job.position());
                 target.errors.increment();
@@ -217,7 +221,7 @@ impl Sends {
                 target.publish.iter().for_each(|publish| publish.failed.increment());
                 // How many calls an outage took is a matter of chance, and says nothing about the message.
                 let (Limit::Turns(most) | Limit::Attempts(most)) = send.policy(job, false).limit;
-                *state = State::Failed(Box::new(send.failure(target, &error, turns.min(most))));
+                *state = State::Failed(Box::new(send.failure(job, &error, turns.min(most))));
                 return is_behind.then_some(Need::Exit(Exit::Unsent));
             }
             Outcome::Unsent => {
@@ -231,7 +235,7 @@ impl Sends {
 
     pub fn waiting(&self, job: &Job) -> Option<Box<Waiting>> {
         let mut withdrawn = self.entries.iter().filter_map(|entry| match (&entry.state, &entry.send) {
-            (State::Withdrawn(wait), Some(send)) => Some((entry.key, job.pipe().targets[send.target].index, wait)),
+            (State::Withdrawn(wait), Some(send)) => Some((entry.key, send.target(job).index, wait)),
             _ => None,
         });
         let history = History(withdrawn.clone().filter_map(|(key, _, wait)| Some((key, wait.attempts?))).collect());
@@ -239,13 +243,13 @@ impl Sends {
     }
 
     pub fn resume(&mut self, history: &History, is_held: bool) {
-        (self.history, self.is_held) = (history.clone(), is_held);
+        (self.history, self.is_held) = (Some(Box::new(history.clone())), is_held);
     }
 
     pub fn is_stalled(&self, job: &Job, is_troubled: impl Fn(usize, u64) -> bool) -> bool {
         self.entries.iter().any(|entry| match (&entry.state, &entry.send) {
             (State::Out { has_failed }, Some(send)) => {
-                *has_failed || is_troubled(job.pipe().targets[send.target].index, send.destination.hash)
+                *has_failed || is_troubled(send.target(job).index, send.destination.hash())
             }
             _ => false,
         })
@@ -253,7 +257,7 @@ impl Sends {
 
     pub fn successes(&self) -> impl Iterator<Item = (u64, Option<Arc<Reply>>)> {
         self.entries.iter().filter_map(|entry| match &entry.state {
-            State::Done(reply) => Some((entry.send.as_ref()?.mark?, reply.clone())),
+            State::Done(reply) => Some((entry.send.as_ref().filter(|send| send.is_remembered)?.mark, reply.clone())),
             _ => None,
         })
     }
@@ -265,9 +269,9 @@ impl Sends {
         else {
             return None;
         };
-        let Target { index, output, .. } = &job.pipe().targets[send.target];
+        let Target { index, output, .. } = send.target(job);
         let traits = Some(&output.traits).filter(|traits| traits.keeps_order && !self.is_held)?;
-        let envelope = if traits.joins { hash_of(envelope(&send.request)) ^ send.destination.hash } else { 0 };
+        let envelope = if traits.joins { hash_of(envelope(&send.request)) ^ send.destination.hash() } else { 0 };
         Some(Batchable {
             way: envelope.wrapping_add(*index as u64),
             size: send.request.size(),
@@ -301,55 +305,58 @@ impl Send {
             after: excerpt(&request.body),
             ..Event::default()
         });
-        Ok(Some(Self {
-            stage: step.stage,
-            id,
-            mark: (step.stage != Stage::Enrich).then_some(variant.mark ^ salt),
-            target: index,
-            retry: step.retry,
-            is_optional: step.enrich.as_ref().is_some_and(|enrich| enrich.optional),
-            request: Arc::new(request),
-            destination,
-            has_started: false,
-        }))
+        let (mark, request, is_remembered) = (variant.mark ^ salt, Arc::new(request), step.stage != Stage::Enrich);
+        let (step, target) = (step.index, index as u32);
+        Ok(Some(Self { id, mark, request, destination, step, target, has_started: false, is_remembered }))
+    }
+
+    fn step<'a>(&self, job: &'a Job) -> &'a Step {
+        job.pipe().plan.steps().nth(self.step as usize).expect("the index is the step's own")
+    }
+
+    fn target<'a>(&self, job: &'a Job) -> &'a Target {
+        &job.pipe().targets[self.target as usize]
     }
 
     /// Its earlier success, unless that kept no reply and a step now reads one.
     fn recall(&self, job: &Job) -> Option<Option<Arc<Reply>>> {
-        let needs_reply = self.request.wants_reply && job.pipe().targets[self.target].output.traits.replies;
-        job.ticket.recall(self.mark?, job.part.element).filter(|reply| reply.is_some() || !needs_reply)
+        let needs_reply = self.request.wants_reply && self.target(job).output.traits.replies;
+        job.ticket.recall(self.mark, job.part.element).filter(|reply| reply.is_some() || !needs_reply)
     }
 
     fn policy(&self, job: &Job, is_held: bool) -> Policy {
-        let (input, Retry { attempts, longest_wait, backoff }) = (&job.route.input, self.retry);
+        let (input, step) = (&job.route.input, self.step(job));
+        let Retry { attempts, longest_wait, backoff } = step.retry;
+        let is_optional = step.enrich.as_ref().is_some_and(|enrich| enrich.optional);
         let limit = match attempts {
             _ if is_held => Limit::Turns(1),
             Some(plan::Attempts::FOREVER) => Limit::Attempts(u32::MAX),
             Some(plan::Attempts(turns)) => Limit::Turns(turns),
             None if !input.can_wait => Limit::Turns(TURNS),
-            None if self.is_optional => Limit::Turns(ATTEMPTS),
+            None if is_optional => Limit::Turns(ATTEMPTS),
             None => Limit::Attempts(ATTEMPTS),
         };
-        let has_on_fail = self.stage != Stage::OnFail && !job.pipe().plan.on_fail.is_empty();
+        let has_on_fail = step.stage != Stage::OnFail && !job.pipe().plan.on_fail.is_empty();
         Policy {
             limit,
             backoff,
             longest_wait: longest_wait.or((attempts.is_none() && has_on_fail).then_some(LONGEST_WAIT)),
-            waits_out_throttling: attempts.is_none() && input.unhandled == Unhandled::Report && !self.is_optional,
+            waits_out_throttling: attempts.is_none() && input.unhandled == Unhandled::Report && !is_optional,
             counts_lone_500: input.spool.is_none(),
             has_caller: input.unhandled == Unhandled::Answer && !input.can_wait,
             is_held,
         }
     }
 
-    fn failure(&self, target: &Target, error: &Error, attempts: u32) -> Failure {
+    fn failure(&self, job: &Job, error: &Error, attempts: u32) -> Failure {
+        let (step, target) = (self.step(job), self.target(job));
         Failure {
             step: self.id,
             output: Some(target.output.name.clone()),
             attempts,
-            backoff: Some(self.retry.backoff),
-            destination: self.destination.hash.wrapping_add(target.index as u64 + 1),
-            ..Failure::of_output(self.stage.name(), error)
+            backoff: Some(step.retry.backoff),
+            destination: self.destination.hash().wrapping_add(target.index as u64 + 1),
+            ..Failure::of_output(step.stage.name(), error)
         }
     }
 }

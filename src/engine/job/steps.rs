@@ -27,16 +27,21 @@ pub const LONG_SLEEP: u32 = 10;
 /// How far a job has got.
 #[derive(Default)]
 pub struct Pass {
-    /// A failure that was met before the job's turn.
-    pub setback: Option<Stop>,
     pub claim: Claim,
     pub sends: Sends,
-    pub lookup: Lookup,
-    /// The message after the first `prepared` of the `transform` and `enrich` blocks.
-    draft: Option<Draft>,
-    prepared: usize,
     /// The actions' places among the sends, once they are rendered.
-    actions: Option<Range<usize>>,
+    actions: Option<Range<u32>>,
+    pub rare: Option<Box<Rare>>,
+}
+
+/// What a job that only sends once, with success, has no need of.
+#[derive(Default)]
+pub struct Rare {
+    /// A failure that was met before the job's turn.
+    pub setback: Option<Stop>,
+    pub lookup: Lookup,
+    /// The message after so many of the `transform` and `enrich` blocks.
+    draft: Option<(Draft, usize)>,
     /// Set while the dedupe key is being confirmed.
     delivered: Option<Ending>,
     /// The failures that have been logged, and those that `on_fail` has taken, by their step.
@@ -46,12 +51,16 @@ pub struct Pass {
 }
 
 impl Pass {
+    pub fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+
     /// Renders what needs no reply, so that a key's jobs are ready when their turn comes.
     pub fn work_ahead(&mut self, job: &Job) {
         let plan = &job.pipe().plan;
         match Claim::of(job) {
             Ok(claim) => self.claim = claim,
-            Err(stop) => return self.setback = Some(stop),
+            Err(stop) => return self.rare().setback = Some(stop),
         }
         // Without a turn to wait for, a copy is better found out before anything is rendered for it.
         if !plan.enriches() && (plan.dedupe.is_none() || job.key != Key::Unordered) {
@@ -60,11 +69,11 @@ impl Pass {
     }
 
     pub fn is_rendered(&self) -> bool {
-        self.actions.is_some() || self.setback.is_some()
+        self.actions.is_some() || self.rare.as_ref().is_some_and(|rare| rare.setback.is_some())
     }
 
     pub fn has_slept_long(&self) -> bool {
-        self.polls >= LONG_SLEEP
+        self.rare.as_ref().is_some_and(|rare| rare.polls >= LONG_SLEEP)
     }
 
     pub fn batchable(&self, job: &Job) -> Option<Batchable> {
@@ -73,8 +82,9 @@ impl Pass {
     }
 
     pub fn sleep(&mut self) -> Stop {
-        self.polls += 1;
-        Stop::Sleep(POLL.jittered(self.polls))
+        let rare = self.rare();
+        rare.polls += 1;
+        Stop::Sleep(POLL.jittered(rare.polls))
     }
 
     pub fn run(&mut self, job: &Job) -> Result<Ending, Stop> {
@@ -82,18 +92,17 @@ impl Pass {
             Err(Stop::Failed(failure)) if !failure.is_final => self.handle(job, *failure).map(|()| Ending::Handled),
             result => result,
         };
-        if !matches!(result, Err(Stop::Sleep(_) | Stop::Store)) {
-            self.polls = 0;
+        if let Some(rare) = self.rare.as_mut().filter(|_| !matches!(result, Err(Stop::Sleep(_) | Stop::Store))) {
+            rare.polls = 0;
         }
         result
     }
 
     fn run_stages(&mut self, job: &Job) -> Result<Ending, Stop> {
-        if let Some(ending) = self.delivered.take() {
-            return Ok(ending);
-        }
-        if let Some(setback) = &self.setback {
-            return Err(setback.clone());
+        if let Some(rare) = &mut self.rare
+            && let Some(result) = rare.delivered.take().map(Ok).or_else(|| rare.setback.clone().map(Err))
+        {
+            return result;
         }
         if self.is_copy(job)? {
             return Ok(Ending::Duplicate);
@@ -101,7 +110,7 @@ impl Pass {
         let actions = self.prepare(job)?;
         let ending = self.act(job, actions)?;
         if matches!(ending, Ending::Delivered(_)) && self.claim.begin_confirming() {
-            self.delivered = Some(ending);
+            self.rare().delivered = Some(ending);
             return Err(Stop::Store);
         }
         Ok(ending)
@@ -110,11 +119,12 @@ impl Pass {
     /// Runs `transform` and `enrich`, and renders the actions.
     fn prepare(&mut self, job: &Job) -> Result<Range<usize>, Stop> {
         if let Some(actions) = &self.actions {
-            return Ok(actions.clone());
+            return Ok(actions.start as usize..actions.end as usize);
         }
         let pipe = job.pipe();
-        let mut draft = self.draft.take().unwrap_or_else(|| received(job));
-        for (step, cache) in pipe.plan.preparations.iter().zip(&pipe.caches).skip(self.prepared) {
+        let (mut draft, done) =
+            self.rare.as_mut().and_then(|rare| rare.draft.take()).unwrap_or_else(|| (received(job), 0));
+        for (index, (step, cache)) in pipe.plan.preparations.iter().zip(&pipe.caches).enumerate().skip(done) {
             let next = match &step.enrich {
                 Some(enrich) => self.enrich(job, step, enrich, cache.as_ref(), &draft),
                 None => transform(job, step, &draft),
@@ -126,18 +136,20 @@ impl Pass {
                 }
                 Ok(next) => draft = next.unwrap_or(draft),
                 Err(stop) => {
-                    self.draft = Some(draft);
+                    self.rare().draft = Some((draft, index));
                     return Err(stop);
                 }
             }
-            self.prepared += 1;
         }
         let first = self.sends.len();
         for action in &pipe.plan.actions {
             self.sends.render(job, action, &draft, None);
         }
-        self.draft = Some(draft).filter(|_| pipe.plan.reads_reply());
-        Ok(self.actions.insert(first..self.sends.len()).clone())
+        if pipe.plan.reads_reply() {
+            self.rare().draft = Some((draft, pipe.plan.preparations.len()));
+        }
+        self.actions = Some(first as u32..self.sends.len() as u32);
+        Ok(first..self.sends.len())
     }
 
     /// Sends the actions side by side, and goes on when all have a result.
@@ -157,7 +169,7 @@ impl Pass {
             return self.handle_all(job, failures.into_iter());
         }
         let first = actions.into_iter().find(|index| self.sends.applies(*index));
-        match (first, self.draft.clone()) {
+        match (first, self.rare.as_ref().and_then(|rare| Some(rare.draft.as_ref()?.0.clone()))) {
             (Some(first), Some(draft)) => self.follow_up(job, &draft, first),
             (Some(_), None) => Ok(Ending::Delivered(None)),
             (None, Some(draft)) => {
@@ -216,7 +228,7 @@ impl Pass {
 
     /// Runs `on_fail`. The failure is handled when a block applied and all that applied succeeded.
     fn handle(&mut self, job: &Job, failure: Failure) -> Result<(), Stop> {
-        if self.handled.contains(&failure.step) {
+        if self.rare().handled.contains(&failure.step) {
             return Ok(());
         }
         self.note_once(job, &failure);
@@ -237,15 +249,15 @@ impl Pass {
         if has_failed || !has_applied {
             return Err(Failure { is_final: true, ..failure }.into());
         }
-        self.handled.push(failure.step);
+        self.rare().handled.push(failure.step);
         tracing::warn!(pipe = %plan.name, "{}: {failure}; `on_fail` took it", job.position());
         Ok(())
     }
 
     fn note_once(&mut self, job: &Job, failure: &Failure) -> bool {
-        let is_new = !self.noted.contains(&failure.step);
+        let is_new = !self.rare().noted.contains(&failure.step);
         if is_new {
-            self.noted.push(failure.step);
+            self.rare().noted.push(failure.step);
             job.note_error(failure);
         }
         is_new

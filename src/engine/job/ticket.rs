@@ -1,7 +1,5 @@
 //! What the jobs of one message share, and what outlives them.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
@@ -17,13 +15,19 @@ pub struct Ticket {
     pub serial: u64,
     /// When it was read, which is the time that `expiration` judges it by.
     pub received: Instant,
-    pub waiting_since: OnceLock<Instant>,
-    /// Spares most messages the lock.
-    has_notes: AtomicBool,
-    notes: Mutex<Notes>,
-    /// Every so many elements of its list, by the `split` that gave them, so that any one is quickly found.
-    pub(super) signposts: Mutex<Option<(u64, Arc<[Elements]>)>>,
+    /// Most messages have none of this.
+    rare: OnceLock<Box<Rare>>,
 }
+
+#[derive(Default)]
+struct Rare {
+    waiting_since: OnceLock<Instant>,
+    notes: Mutex<Notes>,
+    signposts: Mutex<Signposts>,
+}
+
+/// Every so many elements of its list, by the pipe that split it, so that any one is quickly found.
+pub type Signposts = Option<(u64, Vec<Elements>)>;
 
 /// What has been done for a message. It holds through reloads, and goes to disk with the message.
 #[derive(Default)]
@@ -43,27 +47,43 @@ impl Notes {
 
 impl Ticket {
     pub fn new(message: Message, input: &Arc<str>, serial: u64, received: Instant, notes: Notes) -> Arc<Self> {
-        Arc::new(Self {
-            scope: Scope::new(message, input.clone()),
-            serial,
-            received,
-            waiting_since: OnceLock::new(),
-            has_notes: AtomicBool::new(!notes.done.is_empty()),
-            notes: Mutex::new(notes),
-            signposts: Mutex::default(),
-        })
+        let rare = match notes.is_empty() {
+            true => OnceLock::new(),
+            false => Box::new(Rare { notes: Mutex::new(notes), ..Rare::default() }).into(),
+        };
+        Arc::new(Self { scope: Scope::new(message, input.clone()), serial, received, rare })
+    }
+
+    fn rare(&self) -> &Rare {
+        self.rare.get_or_init(Box::default)
     }
 
     pub fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock()
+        self.rare().notes.lock()
+    }
+
+    pub fn has_notes(&self) -> bool {
+        self.rare.get().is_some_and(|rare| !rare.notes.lock().is_empty())
+    }
+
+    pub(super) fn signposts(&self) -> MutexGuard<'_, Signposts> {
+        self.rare().signposts.lock()
+    }
+
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.rare.get()?.waiting_since.get().copied()
+    }
+
+    /// Returns when it first began to wait.
+    pub fn begin_waiting(&self, at: Instant) -> Instant {
+        *self.rare().waiting_since.get_or_init(|| at.max(self.received))
     }
 
     /// Returns how many bytes of replies are new.
     pub(super) fn note(&self, element: u32, marks: impl Iterator<Item = (u64, Option<Arc<Reply>>)>) -> usize {
-        let (mut notes, mut bytes) = (self.notes.lock(), 0);
+        let (mut notes, mut bytes) = (self.notes(), 0);
         for (mark, reply) in marks {
             *notes.done.entry((mark, element / 64)).or_default() |= 1 << (element % 64);
-            self.has_notes.store(true, Release);
             if let Some(reply) = reply {
                 let size = reply.body.len() + reply.headers.size();
                 bytes += notes.replies.insert((mark, element), reply).map_or(size, |_| 0);
@@ -74,7 +94,7 @@ impl Ticket {
 
     /// `Some` if it is done, with its reply if it had one.
     pub(super) fn recall(&self, mark: u64, element: u32) -> Option<Option<Arc<Reply>>> {
-        let notes = self.has_notes.load(Acquire).then(|| self.notes.lock())?;
+        let notes = self.rare.get()?.notes.lock();
         let is_done = notes.done.get(&(mark, element / 64))? & (1 << (element % 64)) != 0;
         is_done.then(|| notes.replies.get(&(mark, element)).cloned())
     }

@@ -21,6 +21,9 @@ pub trait Sender: Clone + Send + Sync + 'static {
     /// Once this is `false`, no further call is made for it.
     fn is_wanted(&self) -> bool;
 
+    /// Asked only after a failure.
+    fn policy(&self) -> Policy;
+
     /// When the message began to wait, which is no earlier than `trouble_since` unless it waited before.
     fn waiting_since(&self, trouble_since: Instant) -> Instant;
 
@@ -33,7 +36,6 @@ pub struct Delivery<S> {
     pub sender: S,
     pub request: Arc<Request>,
     pub destination: DestinationName,
-    pub policy: Policy,
     pub attempts: Option<Box<Attempts>>,
     /// It has the order key of the delivery before it, and must not land unless that does.
     pub follows: bool,
@@ -47,25 +49,30 @@ pub type Reports<S> = SmallVec<[(S, Outcome); 1]>;
 impl<S: Sender> Delivery<S> {
     /// When it has waited for as long as `retry.for` allows.
     pub fn deadline(&self, trouble_since: Instant) -> Option<Instant> {
-        self.sender.waiting_since(trouble_since).checked_add(self.policy.longest_wait?)
+        self.sender.waiting_since(trouble_since).checked_add(self.sender.policy().longest_wait?)
     }
 
     pub fn withdrawn(&self, deadline: Option<Instant>) -> Outcome {
         let attempts = self.attempts.as_deref().copied();
-        Outcome::Withdrawn(Box::new(Wait { destination: self.destination.hash, attempts, deadline }))
+        Outcome::Withdrawn(Box::new(Wait { destination: self.destination.hash(), attempts, deadline }))
     }
 }
 
 /// A host, topic, queue or file of one output. An output that has only one leaves it without a name.
 #[derive(Clone, Default)]
-pub struct DestinationName {
-    pub hash: u64,
-    pub text: Option<Arc<str>>,
-}
+pub struct DestinationName(Option<Arc<(u64, Box<str>)>>);
 
 impl DestinationName {
     pub fn of(text: &str) -> Self {
-        Self { hash: xxh3_64(text.as_bytes()), text: Some(text.into()) }
+        Self(Some(Arc::new((xxh3_64(text.as_bytes()), text.into()))))
+    }
+
+    pub fn hash(&self) -> u64 {
+        self.0.as_ref().map_or(0, |name| name.0)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        self.0.as_ref().map(|name| &*name.1)
     }
 }
 

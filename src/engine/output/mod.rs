@@ -119,7 +119,7 @@ impl<S: Sender> Output<S> {
             let is_troubled = destination.need(now).is_some();
             is_calm &= !is_troubled && destination.asleep + destination.again.len() == 0;
             if is_troubled {
-                note(destination.name.hash);
+                note(destination.name.hash());
             }
         }
         is_calm
@@ -246,7 +246,7 @@ impl<S: Sender> Reporter for Output<S> {
             let trouble = |error: &dyn ToString| Trouble {
                 role: "output",
                 name: self.plan.name.clone(),
-                destination: destination.name.text.as_deref().map(secrets::mask_as_line),
+                destination: destination.name.text().map(secrets::mask_as_line),
                 error: secrets::mask_as_line(&error.to_string()),
             };
             if let Some(error) = destination.health.alarm() {

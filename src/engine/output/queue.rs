@@ -121,7 +121,7 @@ impl<S: Sender> Queue<S> {
     fn join(&mut self, deliveries: Deliveries<S>, now: Instant) {
         let traits = self.plan.traits;
         let first = &deliveries[0];
-        let (envelope, is_last) = (hash_of(envelope(&first.request)) ^ first.destination.hash, first.is_last);
+        let (envelope, is_last) = (hash_of(envelope(&first.request)) ^ first.destination.hash(), first.is_last);
         let bytes = size_of(&deliveries);
         let fits = |batch: &Batch<S>| {
             batch.deliveries.len() + deliveries.len() <= traits.max_count && batch.bytes + bytes <= traits.max_bytes
@@ -270,12 +270,12 @@ impl<S: Sender> Queue<S> {
 
     /// A key's requests may go to several destinations in one call, but not to one in trouble.
     fn drop_unsendable(&self, deliveries: &mut Deliveries<S>, index: usize, now: Instant, reports: &mut Reports<S>) {
-        let own = self.rota[index].name.hash;
+        let own = self.rota[index].name.hash();
         let is_in_trouble = |hash| {
             let health = self.destination(hash).map(|other| &other.health);
             health.is_some_and(|health| health.is_down() || health.rate(now).is_some())
         };
-        let judge = |delivery: &mut super::Delivery<S>| match delivery.destination.hash {
+        let judge = |delivery: &mut super::Delivery<S>| match delivery.destination.hash() {
             _ if !delivery.sender.is_wanted() => Some(delivery.withdrawn(None)),
             hash if hash != own && delivery.follows && is_in_trouble(hash) => Some(Outcome::Unsent),
             _ => None,
@@ -293,7 +293,7 @@ impl<S: Sender> Queue<S> {
         let mut touched: SmallVec<[(usize, usize); 1]> = load.destinations.iter().map(|&index| (index, 0)).collect();
         let mut current = 0;
         let left = verdict::sort(load.batches.into_iter(), results, joins, reports, |delivery| {
-            if self.rota[touched[current].0].name.hash != delivery.destination.hash {
+            if self.rota[touched[current].0].name.hash() != delivery.destination.hash() {
                 current = touched.len();
                 touched.push((self.rota.find_or_add(&delivery.destination, now), 0));
             }
@@ -364,7 +364,7 @@ impl<S: Sender> Queue<S> {
         if alarm.is_some() != destination.is_shown_down {
             destination.is_shown_down = alarm.is_some();
             self.down = if alarm.is_some() { self.down + 1 } else { self.down - 1 };
-            self.connection.note_destination(destination.name.text.as_deref(), alarm);
+            self.connection.note_destination(destination.name.text(), alarm);
             self.connection.set_destinations_down(self.down);
         }
     }

@@ -113,7 +113,7 @@ impl Rota {
     }
 
     pub fn find_or_add(&mut self, name: &DestinationName, now: Instant) -> usize {
-        *self.by_name.entry(name.hash).or_insert_with(|| {
+        *self.by_name.entry(name.hash()).or_insert_with(|| {
             self.destinations.insert(Destination {
                 name: name.clone(),
                 health: Health::new(self.rate_each, now),
@@ -146,7 +146,7 @@ impl Rota {
                 || destination.is_under_review
                 || destination.is_listed.contains(&true);
             if !stays {
-                self.by_name.remove(&destination.name.hash);
+                self.by_name.remove(&destination.name.hash());
                 were_down += usize::from(destination.is_shown_down);
             }
             stays

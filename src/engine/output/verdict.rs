@@ -128,11 +128,11 @@ impl Judge<'_> {
         let (now, since) = (self.now, self.health.trouble_since(self.now).unwrap_or(self.now));
         let (is_alone, mut must_halve) = (deliveries.len() == 1, false);
         sift(deliveries, reports, |delivery| {
-            let deadline = delivery.deadline(since);
+            let (deadline, policy) = (delivery.deadline(since), delivery.sender.policy());
             let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(now)));
-            let mut goes_on = attempts.fail(&delivery.policy, error, is_blamed, now);
+            let mut goes_on = attempts.fail(&policy, error, is_blamed, now);
             attempts.successes_before = call.map_or(attempts.successes_before, |call| call.successes);
-            if !goes_on && !is_alone && is_blamed && matches!(delivery.policy.limit, Limit::Attempts(_)) {
+            if !goes_on && !is_alone && is_blamed && matches!(policy.limit, Limit::Attempts(_)) {
                 (attempts.used, goes_on, must_halve) = (attempts.used - 1, true, true);
             }
             attempts.due = attempts.due.min(deadline.unwrap_or(attempts.due));
@@ -162,17 +162,16 @@ impl Judge<'_> {
         }
         let is_chosen_and_missing = error.kind() == ErrorKind::Missing && self.plan.lets_messages_choose();
         let is_ambiguous = error.kind() == ErrorKind::Transient;
-        let earlier = delivery.attempts.as_deref();
+        let (earlier, policy) = (delivery.attempts.as_deref(), delivery.sender.policy());
         let took_others = earlier.is_some_and(|earlier| health.last_success > earlier.successes_before);
         // A subject that no stream holds says nothing about the other subjects.
         let is_own_fault = (is_ambiguous && took_others) || (is_chosen_and_missing && !self.plan.has_address());
-        if !is_own_fault && !delivery.policy.is_held {
+        if !is_own_fault && !policy.is_held {
             health.note_failure(delivery.sender.message(), error, now);
             health.backdate(delivery.sender.waiting_since(health.trouble_since(now).unwrap_or(now)));
         }
-        let is_lone_500 = delivery.policy.counts_lone_500
-            && error.reply().is_some_and(|(status, _)| *status == 500)
-            && !health.is_down();
+        let is_lone_500 =
+            policy.counts_lone_500 && error.reply().is_some_and(|(status, _)| *status == 500) && !health.is_down();
         is_chosen_and_missing || (is_ambiguous && (earlier.is_none() || took_others || is_lone_500))
     }
 
@@ -197,11 +196,12 @@ impl Judge<'_> {
                 return None;
             }
             let mut is_over = delivery.deadline(since).is_some_and(|deadline| deadline <= now);
-            let passes_turns = is_missing || matches!(delivery.policy.limit, Limit::Turns(_));
+            let policy = delivery.sender.policy();
+            let passes_turns = is_missing || matches!(policy.limit, Limit::Turns(_));
             if passes_turns && (has_had_its_chance || delivery.attempts.is_some()) {
                 let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(ready_since)));
                 while !is_over && attempts.due <= now {
-                    is_over = !attempts.fail(&delivery.policy, error, true, attempts.due);
+                    is_over = !attempts.fail(&policy, error, true, attempts.due);
                 }
             }
             let turns = delivery.attempts.as_ref().map_or(0, |attempts| attempts.turns);
@@ -213,13 +213,14 @@ impl Judge<'_> {
     pub fn withdraw<S: Sender>(&self, delivery: &mut Delivery<S>) -> Outcome {
         let Some(since) = self.health.trouble_since(self.now) else { return delivery.withdrawn(None) };
         let is_missing = self.health.failure().is_some_and(|(error, _)| error.kind() == ErrorKind::Missing);
-        let most = match delivery.policy.limit {
+        let policy = delivery.sender.policy();
+        let most = match policy.limit {
             Limit::Turns(most) => Some(most),
             Limit::Attempts(most) => (is_missing && self.plan.lets_messages_choose()).then_some(most),
         };
         let last_turn = most.filter(|_| self.health.is_down()).and_then(|most| {
             let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(self.now)));
-            attempts.last_turn(&delivery.policy.backoff, most)
+            attempts.last_turn(&policy.backoff, most)
         });
         delivery.withdrawn(delivery.deadline(since).into_iter().chain(last_turn).min())
     }

@@ -138,7 +138,7 @@ impl Overflow {
 }
 
 fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Copy, Option<Receipt>) {
-    let (message, notes) = (ticket.scope.message(), ticket.notes());
+    let (message, notes) = (ticket.scope.message(), ticket.has_notes().then(|| ticket.notes()));
     let bookmark = message.origin.bookmark();
     let body = transfer.copy.body.or_else(|| {
         let since_1970 = message.timestamp.duration_since(SystemTime::UNIX_EPOCH);
@@ -154,7 +154,7 @@ fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Copy, Opt
     let encode_reply = |(key, reply): (&(u64, u32), &Arc<Reply>)| {
         (*key, reply.status, encode_headers(&reply.headers), reply.body.clone())
     };
-    let stored = (!notes.is_empty()).then(|| StoredNotes {
+    let stored = notes.map(|notes| StoredNotes {
         done: notes.done.iter().map(|(key, elements)| (*key, *elements)).collect(),
         replies: notes.replies.iter().map(encode_reply).collect(),
         unfinished: notes.unfinished.to_vec(),

@@ -6,7 +6,7 @@ use pipe_api::Room;
 use slab::Slab;
 
 use super::JobId;
-use crate::engine::job::{Batchable, Job};
+use crate::engine::job::{Batchable, Footprint, Job};
 
 /// At most this many jobs wait for a lookup at once, since the next replies may be far larger than the last.
 const MOST_LOOKUPS: usize = 1024;
@@ -82,7 +82,7 @@ impl Loaded {
     }
 
     pub fn add(&mut self, id: JobId, job: Arc<Job>, is_revived: bool) -> u32 {
-        let ((bytes, is_rendered), batchable) = (job.weight(), job.batchable());
+        let Footprint { bytes, is_rendered, batchable } = job.footprint();
         self.bytes += bytes;
         if is_revived {
             self.revived = self.revived.plus(Room { count: 1, bytes });
@@ -125,9 +125,9 @@ impl Loaded {
     /// Looks at the job again, after it has run.
     pub fn update(&mut self, index: u32) {
         let resident = &mut self.residents[index as usize];
-        let (bytes, is_rendered) = resident.job.weight();
+        let Footprint { bytes, is_rendered, batchable } = resident.job.footprint();
         let grown = bytes - std::mem::replace(&mut resident.bytes, bytes);
-        resident.batchable = resident.job.batchable();
+        resident.batchable = batchable;
         self.bytes += grown;
         self.revived.bytes += if resident.is_revived { grown } else { 0 };
         if is_rendered && resident.growth == Growth::Reserved {

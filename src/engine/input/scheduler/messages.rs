@@ -326,7 +326,7 @@ impl Messages {
     fn drop_ticket(&mut self, id: MessageId) {
         let entry = &mut self.entries[id as usize];
         if let Some(ticket) = entry.ticket.take_if(|_| entry.pins == 0 && !entry.is_stale && !entry.is_unrecorded) {
-            let waited_after = ticket.waiting_since.get().map(|since| (*since - entry.received).as_millis());
+            let waited_after = ticket.waiting_since().map(|since| (since - entry.received).as_millis());
             entry.waited_after = waited_after.and_then(|millis| millis.try_into().ok()).unwrap_or(u32::MAX);
             self.restored = self.restored.less(entry.room());
         }
@@ -337,7 +337,7 @@ impl Messages {
         let entry = &mut self.entries[id as usize];
         if entry.ticket.is_none() {
             if entry.waited_after != u32::MAX {
-                let _ = ticket.waiting_since.set(entry.received + Duration::from_millis(entry.waited_after.into()));
+                ticket.begin_waiting(entry.received + Duration::from_millis(entry.waited_after.into()));
             }
             entry.ticket = Some(ticket);
             self.restored = self.restored.plus(entry.room());

@@ -410,6 +410,7 @@ impl Scheduler {
                 self.batch_limit = self.batch_limit.saturating_add(self.batch_limit / 2);
             }
         }
+        started.reserve(batch.len());
         for (position, (id, index)) in batch.into_iter().enumerate() {
             self.slot_mut(id).state = State::Running;
             started.push(Started { job: self.loaded.get(index).job.clone(), follows: position > 0, is_alone });
