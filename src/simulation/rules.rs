@@ -193,3 +193,15 @@ fn a_throttling_destination_gets_most_of_what_it_allows_with_few_refusals() {
         }
     }
 }
+
+#[test]
+fn good_messages_behind_a_failing_backlog_at_the_same_destination_are_found_quickly() {
+    simulate(0, Kind::Spool, async {
+        let layout = Layout::new(Kind::Spool, "max_in_flight = 64", vec![Pipe { order: Order::None, ..pipe() }]);
+        let _rig = Rig::start(&layout).await;
+        publish(900, 1, Flaw::Poison);
+        publish(200, 1, Flaw::None);
+        sleep(5 * SECOND).await;
+        assert_eq!(landed("role0"), 200);
+    });
+}

@@ -3,7 +3,7 @@
 use pipe_testharness::{Answer, Sink};
 use serde_json::json;
 
-use crate::support::{Webhook, filter, json_lines, output, output_with, pipe};
+use crate::support::{Webhook, assert_contains, command, filter, json_lines, output, output_with, pipe};
 
 async fn refusing() -> Sink {
     Sink::scripted(|_| async { Answer::status(400).body("no\nway") }).await
@@ -155,4 +155,18 @@ async fn a_caller_is_told_which_placeholder_failed_and_is_not_blamed_for_a_reply
         Webhook::start(api + &pipe("action { output = \"api\" }\nrespond { template = \"{{ JSON.id }}\" }")).await;
     assert!(webhook.post("{}").await.1.contains("{{ JSON.id }}"));
     assert_eq!(webhook.post("{\"id\": 1}").await.0, 502);
+}
+
+#[tokio::test]
+async fn a_respond_that_repeats_the_actions_condition_is_told_of_original() {
+    let validate = async |field: &str| {
+        let action = "action {\nwhen = \"JSON.role == 'admin'\"\noutput = \"out\"\ntemplate = \"{}\"\n}";
+        let stages = format!("{action}\nrespond {{ when = \"{field} != 'admin'\" }}");
+        let finished =
+            command(&["validate"], &format!("input \"http\" \"in\" {{ port = 8080 }}\n{}", pipe(&stages)), "").await;
+        assert_eq!(finished.code, Some(0));
+        finished.stderr
+    };
+    assert_contains(&validate("JSON.role").await, "write `Original.JSON.role`");
+    assert!(!validate("Original.JSON.role").await.contains("warning"));
 }

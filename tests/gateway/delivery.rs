@@ -198,7 +198,7 @@ async fn a_delivery_goes_on_when_its_caller_hangs_up() {
 #[tokio::test]
 async fn a_batch_is_retried_as_the_same_request_and_its_members_share_the_verdict() {
     for order in ["", "order_by = false"] {
-        let sink = Sink::scripted(|request| async move { Answer::status([503, 503, 400][request.index]) }).await;
+        let sink = Sink::scripted(|request| async move { Answer::status([503, 502, 503][request.index]) }).await;
         let api = output_with("api", &sink, "batch {\nsize = 6\nwait = \"1m\"\n}");
         let stages =
             format!("{order}\n{SEND}\non_fail {{\noutput = \"out\"\ntemplate = \"{{{{ Error.attempts }}}}\"\n}}");

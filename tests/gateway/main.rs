@@ -10,6 +10,7 @@ mod enrich;
 mod logs;
 mod metrics;
 mod order;
+mod outages;
 mod process;
 mod reload;
 mod shaping;

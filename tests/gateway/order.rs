@@ -1,24 +1,11 @@
-use std::collections::HashMap;
 use std::time::Duration;
 
 use pipe_testharness::{Answer, Gateway, Sink, eventually};
 
-use crate::support::{assert_contains, filter, json_lines, output, output_with, pipe};
-
-fn keyed_lines(count: usize, keys: usize) -> String {
-    (0..count).map(|n| format!("{{\"key\":{},\"n\":{n}}}\n", n % keys)).collect()
-}
-
-#[track_caller]
-fn assert_in_key_order(messages: impl IntoIterator<Item = serde_json::Value>, count: usize) {
-    let (mut last, mut seen) = (HashMap::new(), 0);
-    for message in messages {
-        let n = message["n"].as_u64();
-        assert!(last.insert(message["key"].to_string(), n).flatten() < n, "{message} came late");
-        seen += 1;
-    }
-    assert_eq!(seen, count);
-}
+use crate::support::{
+    Caller, Patient, assert_contains, assert_in_key_order, file_input, filter, json_lines, keyed_lines, output,
+    output_with, pipe,
+};
 
 #[tokio::test]
 async fn a_key_keeps_its_order_through_retries() {
@@ -95,4 +82,44 @@ async fn a_batch_does_not_wait_for_a_key_that_cannot_add_to_it() {
     let api = output_with("api", &sink, "batch {\nsize = 3\nwait = \"1h\"\n}");
     filter(api + &pipe("action { output = \"api\" }\non_success { output = \"out\" }"), "1\n2\n3").await.success();
     assert_eq!(sink.requests().iter().map(|request| request.text()).collect::<Vec<_>>(), ["[1]", "[2]", "[3]"]);
+}
+
+#[tokio::test]
+async fn nothing_passes_a_message_whose_time_or_key_cannot_be_read() {
+    let stages = "order_by = \"{{ JSON.key }}\"\nexpiration = \"1h\"\ntimestamp = \"{{ JSON.at }}\"\naction { output = \"out\" }";
+    let good = |key| format!("{{\"key\":{key},\"at\":\"2100-01-01T00:00:00Z\"}}");
+    // An unknown key could be any, so the whole file waits.
+    for (bad, passing) in [(r#"{"key":1,"at":"soon"}"#, vec![good(2)]), (r#"{"at":"2100-01-01T00:00:00Z"}"#, vec![])] {
+        let lines = format!("{bad}\n{}\n{}\n", good(1), good(2));
+        let gateway = Gateway::with(file_input("") + &pipe(stages)).file("a.log", lines).start().await;
+        gateway.wait_for_log("is held").await;
+        gateway.write("b.log", good(3) + "\n");
+        assert_eq!(gateway.wait_for_lines(passing.len() + 1).await, [passing, vec![good(3)]].concat());
+        gateway.reload(file_input("") + &pipe(&format!("{stages}\non_fail {{ output = \"out\" }}")));
+        let lines = gateway.wait_for_lines(4).await;
+        assert!(
+            lines.iter().position(|line| line == bad) < lines.iter().position(|line| *line == good(1)),
+            "{lines:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_key_keeps_its_order_across_the_inputs_of_a_pipe() {
+    let api = Patient::new(|request| (request.json()["n"] == 0).then(|| Answer::status(503))).await;
+    let caller = Caller::new();
+    let file = "input \"file\" \"first\" { path = \"in.log\" }\n".to_owned();
+    let stages = pipe("order_by = \"{{ JSON.key }}\"\nretry { attempts = \"forever\" }\naction { output = \"api\" }");
+    let config =
+        caller.with_input(file + &output("api", &api.sink) + &stages.replace("= \"in\"", "= [\"first\", \"in\"]"));
+    let gateway = Gateway::with(config).file("in.log", keyed_lines(1, 1)).start().await;
+    api.sink.wait_for(1).await;
+    let mend = async {
+        eventually("the caller's message", async || gateway.metric("pipe_input_received_total", &[]).await == 2.0)
+            .await;
+        api.sink.wait_for(api.sink.requests().len() + 2).await;
+        api.mend();
+    };
+    assert_eq!(tokio::join!(caller.post(r#"{"key":0,"n":1}"#), mend).0.0, 200);
+    assert_in_key_order(api.sink.accepted().iter().map(|request| request.json()), 2);
 }

@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use pipe_testharness::{Answer, Gateway, Sink, eventually};
 
-use crate::support::{Webhook, assert_contains, output, output_with, pipe};
+use crate::support::{
+    Patient, Webhook, action, assert_contains, assert_in_key_order, json_lines, keyed_lines, output, output_with, pipe,
+};
 
 const FILE: &str = "input \"file\" \"in\" { path = \"in.log\" }\n";
 
@@ -177,4 +179,117 @@ async fn watch_follows_a_secret_through_a_symlink_swap() {
     })
     .await;
     assert_eq!(reloads(&gateway).await, 1);
+}
+
+fn named(name: &str, stages: &str) -> String {
+    format!("pipe \"{name}\" {{\ninput = \"in\"\n{stages}\n}}\n")
+}
+
+async fn reload(gateway: &Gateway, config: String) {
+    let before = reloads(gateway).await;
+    gateway.reload(config);
+    eventually("the reload", async || reloads(gateway).await > before).await;
+}
+
+#[tokio::test]
+async fn renaming_pipes_and_rolling_that_back_acknowledges_nothing_undelivered() {
+    let api = Patient::new(|_| Some(Answer::status(503))).await;
+    let config = |names: [&str; 2]| {
+        let pipes = names.map(|name| named(name, &action("api", &format!("{name} {{{{ Raw }}}}"))));
+        FILE.to_owned() + &output("api", &api.sink) + &pipes.concat()
+    };
+    let gateway = Gateway::with(config(["a", "b"])).file("in.log", "1\n2\n").start().await;
+    api.sink.wait_for(2).await;
+    reload(&gateway, config(["c", "d"])).await;
+    reload(&gateway, config(["a", "b"])).await;
+    api.mend();
+    let has_all = async || ["a 1", "a 2", "b 1", "b 2"].iter().all(|text| texts(&api.sink.accepted()).contains(text));
+    eventually("both pipes' messages", has_all).await;
+}
+
+#[tokio::test]
+async fn a_backlog_goes_to_the_pipe_that_wants_it_now_and_what_none_wants_is_counted() {
+    let down = Sink::scripted(|_| async { Answer::status(503) }).await;
+    let outputs = FILE.to_owned() + "output \"stdout\" \"out\" {}\n" + &output("api", &down);
+    let printing = |when: &str| named("us", &format!("when = \"{when}\"\naction {{ output = \"out\" }}"));
+    let before = outputs.clone() + &named("eu", "action { output = \"api\" }") + &printing("JSON.n < 0");
+    let gateway = Gateway::with(before).file("in.log", keyed_lines(30, 1)).start().await;
+    down.wait_for(1).await;
+    gateway.reload(outputs + &printing("JSON.n < 20"));
+    assert_in_key_order(json_lines(&gateway.wait_for_lines(20).await.join("\n")), 20);
+    gateway.wait_for_log("has ended 10 unfinished messages").await;
+}
+
+#[tokio::test]
+async fn a_step_never_takes_over_the_id_of_its_sibling() {
+    let sink = Sink::start().await;
+    let config = |actions: String| FILE.to_owned() + &output("api", &sink) + &pipe(&actions);
+    let before = config(action("api", "first") + &action("api", "{{ JSON.missing }}"));
+    let gateway = Gateway::with(before).file("in.log", "{}\n").start().await;
+    gateway.wait_for_log("give each a label").await;
+    gateway.wait_for_log("is held").await;
+    gateway.reload(config(action("api", "second")));
+    let requests = sink.wait_for(2).await;
+    assert_eq!(texts(&requests), ["first", "second"]);
+    assert_ne!(requests[0].header("idempotency-key"), requests[1].header("idempotency-key"));
+}
+
+#[tokio::test]
+async fn a_label_keeps_a_steps_id_through_edits() {
+    let sink =
+        Sink::scripted(|request| async move { Answer::status(if request.text() == "old" { 400 } else { 200 }) }).await;
+    let labelled = |template| action("api", template).replace("action", "action \"audit\"");
+    let config = |actions: String| FILE.to_owned() + &output("api", &sink) + &pipe(&actions);
+    let gateway = Gateway::with(config(labelled("old"))).file("in.log", "{}\n").start().await;
+    gateway.wait_for_log("is held").await;
+    gateway.reload(config(action("api", "other") + &labelled("new")));
+    let requests = sink.wait_for_accepted(2).await;
+    let id = |text| {
+        sink.requests().iter().find(|one| one.text() == text).unwrap().header("idempotency-key").unwrap().to_owned()
+    };
+    assert!(requests.len() == 2 && id("old") == id("new") && id("old") != id("other"));
+}
+
+#[tokio::test]
+async fn mending_order_by_sends_a_backlog_on_disk_in_key_order() {
+    let input = "input \"file\" \"in\" {\npath = \"in.log\"\nmax_in_flight = 64\n}\n";
+    let sink = Sink::start().await;
+    let config = |field| {
+        let stages = format!("order_by = \"{{{{ JSON.{field} }}}}\"\naction {{ output = \"api\" }}");
+        input.to_owned() + &output("api", &sink) + &pipe(&stages)
+    };
+    let gateway = Gateway::with(config("kye")).file("in.log", keyed_lines(1000, 7)).start().await;
+    eventually("all to be read", async || gateway.metric("pipe_input_received_total", &[]).await == 1000.0).await;
+    gateway.reload(config("key"));
+    assert_in_key_order(sink.wait_for(1000).await.iter().map(|request| request.json()), 1000);
+}
+
+#[tokio::test]
+async fn removing_a_rate_limit_frees_the_messages_that_waited_for_it() {
+    let sink = Sink::start().await;
+    let config = |limit| {
+        FILE.to_owned() + &output_with("api", &sink, limit) + &pipe("order_by = false\naction { output = \"api\" }")
+    };
+    let gateway = Gateway::with(config("rate_limit = \"1/h\"")).file("in.log", keyed_lines(50, 1)).start().await;
+    sink.wait_for(1).await;
+    gateway.reload(config(""));
+    assert_eq!(sink.wait_for(50).await.len(), 50);
+}
+
+#[tokio::test]
+async fn an_upload_to_a_spool_that_a_reload_removes_is_refused() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let port = pipe_testharness::free_port();
+    let config = |spool| {
+        format!("input \"http\" \"in\" {{\nport = {port}\n{spool}\n}}\n") + &pipe("action { output = \"out\" }")
+    };
+    let gateway = Gateway::start(config("spool {}")).await;
+    let mut upload = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    upload.write_all(b"POST / HTTP/1.1\r\nhost: x\r\ncontent-length: 4\r\nexpect: 100-continue\r\n\r\n").await.unwrap();
+    upload.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+    reload(&gateway, config("")).await;
+    upload.write_all(b"late").await.unwrap();
+    let mut status = [0; 12];
+    upload.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 503");
 }

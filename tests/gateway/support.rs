@@ -1,6 +1,9 @@
+use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use pipe_testharness::{Finished, Gateway, Sink, free_port, http_client, pipe_command, run};
+use pipe_testharness::{Answer, Finished, Gateway, Request, Sink, free_port, http_client, pipe_command, run};
 use serde_json::Value;
 
 /// An `http` output that posts to `/NAME` of the sink.
@@ -27,6 +30,57 @@ pub async fn command(arguments: &[&str], config: &str, stdin: impl AsRef<[u8]>) 
 /// Runs lines through a configuration whose input `in` is standard input.
 pub async fn filter(config: impl Display, lines: impl AsRef<[u8]>) -> Finished {
     command(&["run"], &format!("input \"stdin\" \"in\" {{}}\n{config}"), lines).await
+}
+
+/// A file input `in`, with these further fields.
+pub fn file_input(fields: &str) -> String {
+    format!("input \"file\" \"in\" {{\npath = \"*.log\"\n{fields}\n}}\n")
+}
+
+/// An action that sends to `output` what `template` gives.
+pub fn action(output: &str, template: &str) -> String {
+    format!("action {{\noutput = \"{output}\"\ntemplate = \"{template}\"\n}}\n")
+}
+
+/// Lines whose `key` goes round, and whose `n` rises.
+pub fn keyed_lines(count: usize, keys: usize) -> String {
+    (0..count).map(|n| format!("{{\"key\":{},\"n\":{n}}}\n", n % keys)).collect()
+}
+
+#[track_caller]
+pub fn assert_in_key_order(messages: impl IntoIterator<Item = Value>, count: usize) {
+    let (mut last, mut seen) = (HashMap::new(), 0);
+    for message in messages {
+        let n = message["n"].as_u64();
+        assert!(last.insert(message["key"].to_string(), n).flatten() < n, "{message} came late");
+        seen += 1;
+    }
+    assert_eq!(seen, count);
+}
+
+/// A sink that gives the script's answer where it has one, until it is mended.
+pub struct Patient {
+    pub sink: Sink,
+    is_mended: Arc<AtomicBool>,
+}
+
+impl Patient {
+    pub async fn new(script: impl Fn(&Request) -> Option<Answer> + Send + Sync + 'static) -> Self {
+        let is_mended = Arc::new(AtomicBool::new(false));
+        let seen = is_mended.clone();
+        let answer = move |request| {
+            std::future::ready(script(&request).filter(|_| !seen.load(SeqCst)).unwrap_or_else(Answer::ok))
+        };
+        Self { sink: Sink::scripted(answer).await, is_mended }
+    }
+
+    pub fn mend(&self) {
+        self.is_mended.store(true, SeqCst);
+    }
+}
+
+pub async fn ready(gateway: &Gateway) -> Value {
+    serde_json::from_str(&gateway.admin("/ready").await).unwrap()
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {

@@ -59,3 +59,12 @@ async fn a_mismatch_prints_a_diff_and_exits_with_1() {
         assert_eq!(command(&["test"], &test(&format!("expect {{\n{expect}\n}}")), "").await.code, Some(1), "{expect}");
     }
 }
+
+#[tokio::test]
+async fn a_message_that_would_wait_for_ever_ends_the_test_with_a_note() {
+    let blocks =
+        "reply {\noutput = \"billing\"\nfail = \"transient\"\n}\nexpect {\ninput = \"orders\"\nstatus = 503\n}";
+    let without_on_fail = test(blocks).replace("on_fail {", "on_success {").replace("{{ Error.attempts }}", "0");
+    let printed = command(&["test"], &without_on_fail, "").await.success();
+    ["message 1 would wait for ever", "1 passed"].iter().for_each(|part| assert_contains(&printed, part));
+}

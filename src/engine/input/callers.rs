@@ -53,8 +53,9 @@ impl Callers {
         let (wiring, ticket) = (dispatcher.wiring.load(), dispatcher.ticket(message, Instant::now()));
         let ((answer, answered), mut next) = (oneshot::channel(), Next::Free);
         let caller = Caller { answer, reservation };
-        // The elements of a `split` wait for room, which is not for a caller's task to do.
-        let jobs = (!wiring.splits).then(|| SmallVec::<[_; 1]>::from_iter(Job::all_of(&wiring.route, &ticket)));
+        // Waiting for room, as the elements of a `split` may have to, is left to the admitter.
+        let is_direct = !wiring.route.splits && dispatcher.scheduler().can_admit_at_once();
+        let jobs = is_direct.then(|| SmallVec::<[_; 1]>::from_iter(Job::all_of(&wiring.route, &ticket)));
         if !dispatcher.change(&mut next, |scheduler| scheduler.add_caller(ticket, caller, &wiring.route, jobs)) {
             dispatcher.to_admit.notify_one();
         }

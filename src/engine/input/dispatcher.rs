@@ -28,7 +28,6 @@ pub struct Wiring {
     pub outputs: Outputs,
     /// The indexes of the outputs that the route uses.
     pub used: Vec<usize>,
-    pub splits: bool,
 }
 
 pub struct Dispatcher {
@@ -74,8 +73,7 @@ impl Wiring {
             route.pipes.iter().flat_map(|pipe| &pipe.targets).map(|target| target.index).collect();
         used.sort_unstable();
         used.dedup();
-        let splits = route.pipes.iter().any(|pipe| pipe.plan.split.is_some());
-        Arc::new(Self { route, outputs: outputs.clone(), used, splits })
+        Arc::new(Self { route, outputs: outputs.clone(), used })
     }
 
     /// Takes the route's requests back from its outputs. See [`Output::withdraw`] for `keep`.

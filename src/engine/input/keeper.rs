@@ -194,6 +194,10 @@ impl<'a> Keeper<'a> {
         } else {
             Prospect::None
         };
+        // Going back to a queue delays a message and repeats its other pipes, so that needs better evidence than going to disk.
+        let may_be_slow = || wiring.used.iter().any(|index| wiring.outputs[*index].may_be_slow(now));
+        let prospect =
+            if self.plan.unhandled == Unhandled::HandBack && may_be_slow() { Prospect::None } else { prospect };
         let may_trickle =
             prospect == Prospect::Slight && self.plan.unhandled == Unhandled::Hold && now >= self.next_trickle;
         let most = match prospect {

@@ -13,6 +13,7 @@ use pipe_template::{Content, Elements, Scope};
 use tokio::time::Instant;
 
 use super::failure::{Failure, Stop, at};
+use super::progress::is_unfinished;
 use super::shape::{CONTENT_TYPE, JSON};
 use super::{Job, Key, Part, Route, Ticket};
 use crate::telemetry::tap::{Event, excerpt};
@@ -83,6 +84,11 @@ impl Admission {
                 (self.elements, self.pipe) = (None, pipe + 1);
                 return None;
             };
+            if self.progress.as_ref().is_some_and(|stored| !is_unfinished(stored, route, pipe, Some(element))) {
+                // What this run records must say so too.
+                ticket.note(element, std::iter::once((route.pipes[pipe as usize].plan.fingerprint, None)));
+                return None;
+            }
             return Job::new(route, ticket, Part { pipe, element }, element_scope(ticket, body))
                 .admit(None, *is_replayed);
         }
@@ -90,7 +96,7 @@ impl Admission {
             self.progress = ticket.scope.message().origin.progress().filter(|stored| stored.pipes == route.fingerprint);
         }
         self.pipe += 1;
-        if self.progress.as_ref().is_some_and(|stored| stored.unfinished.binary_search(&pipe).is_err()) {
+        if self.progress.as_ref().is_some_and(|stored| !is_unfinished(stored, route, pipe, None)) {
             return None;
         }
         let failure = match split(route, ticket, pipe) {

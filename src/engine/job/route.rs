@@ -20,6 +20,7 @@ pub struct Route {
     pub pipes: Vec<Arc<Pipe>>,
     /// A hash of the pipes, by which a stored position knows whether they have changed.
     pub fingerprint: u64,
+    pub splits: bool,
     pub telemetry: Arc<Telemetry>,
     is_retired: AtomicBool,
 }
@@ -81,6 +82,7 @@ impl Route {
         let fingerprint = hash_of(fingerprints.iter().map(<[u8; 8]>::as_slice));
         Arc::new(Self {
             input: input.clone(),
+            splits: pipes.iter().any(|pipe| pipe.plan.split.is_some()),
             pipes,
             fingerprint,
             telemetry: telemetry.clone(),

@@ -9,6 +9,8 @@ use pipe_template::{Elements, Scope};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::Unfinished;
+
 pub struct Ticket {
     pub scope: Scope,
     /// Its place in the order read.
@@ -35,8 +37,8 @@ pub struct Notes {
     /// For the mark of a send or of a whole pipe, and a group of 64 elements: those that are done.
     pub done: HashMap<(u64, u32), u64>,
     pub replies: HashMap<(u64, u32), Arc<Reply>>,
-    /// The pipes that have yet to finish, with how many of their jobs. Kept only for the source to record.
-    pub unfinished: SmallVec<[(u32, u32); 2]>,
+    /// The pipes that have yet to finish, rising. Kept only for the source to record.
+    pub unfinished: SmallVec<[Unfinished; 1]>,
 }
 
 impl Notes {

@@ -54,7 +54,12 @@ impl<S: Sender> Delivery<S> {
 
     pub fn withdrawn(&self, deadline: Option<Instant>) -> Outcome {
         let attempts = self.attempts.as_deref().copied();
-        Outcome::Withdrawn(Box::new(Wait { destination: self.destination.hash(), attempts, deadline }))
+        Outcome::Withdrawn(Box::new(Wait {
+            destination: self.destination.hash(),
+            attempts,
+            has_been_called: attempts.is_some_and(|attempts| attempts.turns > 0),
+            deadline,
+        }))
     }
 }
 
@@ -100,6 +105,7 @@ pub enum Outcome {
 pub struct Wait {
     pub destination: u64,
     pub attempts: Option<Attempts>,
+    pub has_been_called: bool,
     /// When it fails for good, if the destination stays as it is.
     pub deadline: Option<Instant>,
 }

@@ -24,12 +24,16 @@ const FAILURES_UNTIL_DOWN: usize = 3;
 pub const PROBE_INTERVAL: Duration = Duration::from_millis(225);
 /// A probe that hangs delays the next by only this much.
 const HANGING_PROBE_INTERVAL: Duration = Duration::from_secs(3);
+const HEAD_START: Duration = Duration::from_millis(250);
 const SHORTEST_SILENCE: Duration = Duration::from_millis(400);
+const LONG_SILENCE: Duration = Duration::from_secs(5);
 /// Calls stop for this long after a refusal that names no time, while those under way come back.
 const THROTTLING_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Health {
     trouble: Option<Trouble>,
+    /// When it last stopped being down.
+    returned_at: Option<Instant>,
     /// The output's count of successes at this destination's last one.
     pub last_success: u64,
     pub in_flight: usize,
@@ -65,6 +69,7 @@ impl Health {
     pub fn new(rate_limit: Option<f64>, now: Instant) -> Self {
         Self {
             trouble: None,
+            returned_at: None,
             last_success: 0,
             in_flight: 0,
             heard_at: now,
@@ -80,6 +85,17 @@ impl Health {
 
     pub fn is_down(&self) -> bool {
         self.trouble.as_ref().is_some_and(|trouble| trouble.messages.len() >= FAILURES_UNTIL_DOWN)
+    }
+
+    /// While it is down, and for a moment after, it may be the backlog that is at fault and not the
+    /// destination. The newest messages are then the likeliest to pass.
+    pub fn prefers_newest(&self, now: Instant) -> bool {
+        self.is_down() || self.retries_resume_at().is_some_and(|at| now < at)
+    }
+
+    /// Until then, those that have failed before could only bring it down again before the others are tried.
+    pub fn retries_resume_at(&self) -> Option<Instant> {
+        self.returned_at.filter(|_| !self.is_down()).map(|at| at + HEAD_START)
     }
 
     /// The last error and the time of the first, while it is failing or down.
@@ -110,6 +126,10 @@ impl Health {
 
     pub fn is_silent(&self, now: Instant) -> bool {
         self.in_flight > 0 && now - self.heard_at > SHORTEST_SILENCE.max(self.slowest.unwrap_or_default() * 3)
+    }
+
+    pub fn may_be_slow(&self, now: Instant) -> bool {
+        self.is_silent(now) && self.trouble.is_none() && now - self.heard_at < LONG_SILENCE
     }
 
     /// Messages a second, where throttling or a limit of its own sets a pace.
@@ -158,6 +178,9 @@ impl Health {
 
     /// A success, or a final refusal, which shows just as well that it is up.
     pub fn note_answer(&mut self, started: Instant, now: Instant) {
+        if self.is_down() {
+            self.returned_at = Some(now);
+        }
         self.trouble = None;
         self.note_latency(started, now);
     }

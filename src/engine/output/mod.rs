@@ -64,6 +64,12 @@ pub enum Next<S> {
     Call(Call<S>),
 }
 
+/// How many more deliveries a destination has use for, and which of those that wait.
+pub struct Appetite {
+    pub count: usize,
+    pub prefers_newest: bool,
+}
+
 /// Whether a message that has not been read yet could get through an output.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Prospect {
@@ -125,14 +131,21 @@ impl<S: Sender> Output<S> {
         is_calm
     }
 
-    /// How many more deliveries a destination has use for.
-    pub fn appetite(&self, destination: u64, now: Instant) -> usize {
+    /// Whether a destination has been silent, but not for long enough to rule out that it is only slow.
+    pub fn may_be_slow(&self, now: Instant) -> bool {
+        self.state.lock().queue.destinations().any(|destination| destination.health.may_be_slow(now))
+    }
+
+    pub fn appetite(&self, destination: u64, now: Instant) -> Appetite {
         let state = self.state.lock();
-        let Some(destination) = state.queue.destination(destination) else { return usize::MAX };
+        let Some(destination) = state.queue.destination(destination) else {
+            return Appetite { count: usize::MAX, prefers_newest: false };
+        };
         // Probes rotate, so one that has failed already does not count.
         let ready = if destination.health.is_down() { destination.fresh.len() } else { destination.ready() };
         let need = destination.need(now).or_else(|| Some(destination.health.rate(now)? as usize + 1));
-        need.map_or(usize::MAX, |need| need.saturating_sub(ready))
+        let count = need.map_or(usize::MAX, |need| need.saturating_sub(ready));
+        Appetite { count, prefers_newest: destination.health.prefers_newest(now) }
     }
 
     pub fn prospect(&self, now: Instant) -> Prospect {

@@ -247,7 +247,7 @@ impl<S: Sender> Queue<S> {
         reports: &mut Reports<S>,
     ) -> Option<Deliveries<S>> {
         loop {
-            let id = self.rota[index].pop()?;
+            let id = self.rota[index].pop(now)?;
             let batch = &self.batches[id];
             let size = Room { count: batch.deliveries.len(), bytes: batch.bytes };
             if !is_first && (batch.goes_alone || size.count > room.count || size.bytes > room.bytes) {

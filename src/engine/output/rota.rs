@@ -40,10 +40,15 @@ impl Destination {
         self.ready() + self.asleep + self.health.in_flight == 0
     }
 
-    /// A probe is the newest arrival, which is the least likely to share the fault of those that failed.
-    pub fn pop(&mut self) -> Option<usize> {
-        if self.health.is_down() {
-            return self.fresh.pop_back().or_else(|| self.again.pop_front());
+    /// When its next call may start.
+    fn next_call(&self) -> Instant {
+        let retries_resume_at = self.health.retries_resume_at().filter(|_| self.fresh.is_empty());
+        retries_resume_at.into_iter().fold(self.health.next_call(), Instant::max)
+    }
+
+    pub fn pop(&mut self, now: Instant) -> Option<usize> {
+        if self.health.prefers_newest(now) {
+            return self.fresh.pop_back().or_else(|| self.again.pop_front_if(|_| self.health.is_down()));
         }
         self.prefers_fresh = !self.prefers_fresh;
         let (first, second) =
@@ -175,14 +180,14 @@ impl Rota {
             let is_open = only.map_or_else(|| self.is_open(line), |only| only == line);
             while is_open && let Some(index) = self.lines[line as usize].pop_front() {
                 self.destinations[index].is_listed[line as usize] = false;
-                let Destination { health, .. } = &self.destinations[index];
+                let next_call = self.destinations[index].next_call();
                 if self.destinations[index].ready() == 0 {
                     continue;
                 } else if self.line_of(index) != line {
                     self.list(index);
                     return self.next(only, now);
-                } else if health.next_call() > now {
-                    return Some(Turn::Later(index, health.next_call()));
+                } else if next_call > now {
+                    return Some(Turn::Later(index, next_call));
                 } else if self.has_room(index, now) {
                     self.first_line = if line == self.first_line { second } else { self.first_line };
                     return Some(Turn::Now(index, line));

@@ -23,7 +23,7 @@ const SLACK: usize = 1024;
 pub struct Progress {
     /// A hash of the input's pipes. The record counts only while they are unchanged.
     pub pipes: u64,
-    /// The pipes that have yet to finish it, by their index, rising.
+    /// What is left to do, as rising numbers that only the engine reads.
     pub unfinished: SmallVec<[u32; 2]>,
 }
 
@@ -44,7 +44,7 @@ impl State {
     const UNTOUCHED: Self = Self(u32::MAX - 1);
 }
 
-/// The different values of [`Progress`] in use, which are few, and all of the same pipes.
+/// The different values of [`Progress`] in use, all of the same pipes.
 #[derive(Debug, Default)]
 struct Palette {
     values: Vec<Arc<Progress>>,
@@ -177,14 +177,19 @@ impl<Mark: Clone> Watermark<Mark> {
         }
     }
 
-    /// Notes which pipes have yet to finish a position. All that is known of other pipes becomes void.
+    /// Notes what is left to do for a position. All that is known of other pipes becomes void.
     pub fn record(&mut self, position: u64, progress: &Progress) {
-        if self.palette.values.first().is_some_and(|known| known.pipes != progress.pipes) {
+        let is_void = self.palette.values.first().is_some_and(|known| known.pipes != progress.pipes);
+        // Each half-finished `split` has a value of its own, which is soon out of use.
+        if is_void || self.palette.values.len() > SLACK + 2 * (self.entries.len() + self.inherited.len()) {
+            let old = std::mem::take(&mut self.palette);
             let states = self.entries.iter_mut().map(|entry| &mut entry.state);
-            let states = states.chain(self.inherited.iter_mut().map(|run| &mut run.state));
-            states.filter(|state| **state != State::FINISHED).for_each(|state| *state = State::UNTOUCHED);
-            self.palette = Palette::default();
-            self.revision += 1;
+            for state in states.chain(self.inherited.iter_mut().map(|run| &mut run.state)) {
+                if let Some(known) = old.get(*state) {
+                    *state = if is_void { State::UNTOUCHED } else { self.palette.state_of(known) };
+                }
+            }
+            self.revision += u64::from(is_void);
         }
         if let Some(index) = self.find(position) {
             let state = self.palette.state_of(progress);

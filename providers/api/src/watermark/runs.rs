@@ -9,7 +9,7 @@
 //! | Runs, from the anchor on | A number each: four times its length, plus its kind |
 //! | Checksum | The low 32 bits of the XXH3-64 of all the above, little-endian |
 //!
-//! A run of the kind `PARTLY` is followed by a count and that many indexes of unfinished pipes, and
+//! A run of the kind `PARTLY` is followed by a count and that many numbers for what is unfinished, and
 //! the first such run then by the hash of the pipes. Positions after the last run are untouched.
 
 use base64::Engine;

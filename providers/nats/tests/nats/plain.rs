@@ -131,3 +131,32 @@ async fn a_stop_delivers_what_was_already_sent_to_it() {
     assert_eq!(gateway.stop().await, Some(0));
     assert_eq!(sink.accepted().len(), 10);
 }
+
+#[tokio::test]
+#[ignore = "needs NATS"]
+async fn a_cached_request_is_told_from_one_with_another_key() {
+    let (nats, subject, port) = (Nats::shared().await, unique("users"), free_port());
+    let (mut requests, client) = (nats.subscribe(&subject).await, nats.client.clone());
+    tokio::spawn(async move {
+        for count in 1.. {
+            let reply = requests.next().await.unwrap().reply.unwrap();
+            client.publish(reply, count.to_string().into()).await.unwrap();
+        }
+    });
+    let pipe = r#"
+        pipe "greet" {
+          input = "source"
+          enrich "user" {
+            output   = "destination"
+            template = "{}"
+            key      = "{{ JSON.user }}"
+            cache    = "1h"
+          }
+          respond { template = "{{ Enrich.user }}" }
+        }
+    "#;
+    let _gateway = Gateway::start(listener(port) + &nats.plain("output", &subject, "request = true") + pipe).await;
+    for (user, reply) in [("ada", "1"), ("bob", "2"), ("ada", "1")] {
+        assert_eq!(post(port, "/", json!({ "user": user })).await.1, reply, "{user}");
+    }
+}

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::files::Files;
 use super::scheduler::{Copy, RecordId, Transfer};
-use crate::engine::job::{Notes, Ticket};
+use crate::engine::job::{Notes, Ticket, Unfinished};
 
 pub struct Overflow(Arc<Mutex<Files>>);
 
@@ -45,7 +45,7 @@ struct StoredMessage {
 struct StoredNotes {
     done: Vec<((u64, u32), u64)>,
     replies: Vec<((u64, u32), Option<u16>, StoredHeaders, Bytes)>,
-    unfinished: Vec<(u32, u32)>,
+    unfinished: Vec<Unfinished>,
 }
 
 impl Overflow {

@@ -81,6 +81,11 @@ impl Keys {
         false
     }
 
+    /// How many keys have jobs.
+    pub fn len(&self) -> usize {
+        self.last.len()
+    }
+
     pub fn key_of(&self, id: JobId) -> Option<QueueKey> {
         Some(self.links[id as usize].key).filter(|key| *key != QueueKey::UNORDERED)
     }

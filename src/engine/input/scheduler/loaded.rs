@@ -30,6 +30,7 @@ enum Growth {
     Expected,
     /// It runs, and memory is set aside for it.
     Reserved,
+    Grown,
 }
 
 pub struct Loaded {
@@ -39,6 +40,7 @@ pub struct Loaded {
     pub bytes: usize,
     revived: Room,
     reserved: usize,
+    grown: usize,
     /// How large a job grows, by the latest ones.
     estimate: usize,
     least_estimate: usize,
@@ -56,6 +58,7 @@ impl Loaded {
             bytes: 0,
             revived: Room::default(),
             reserved: 0,
+            grown: 0,
             estimate,
             least_estimate,
         }
@@ -93,7 +96,8 @@ impl Loaded {
 
     pub fn remove(&mut self, index: u32) -> Arc<Job> {
         self.release(index);
-        let Resident { job, bytes, is_revived, .. } = self.residents.remove(index as usize);
+        let Resident { job, bytes, growth, is_revived, .. } = self.residents.remove(index as usize);
+        self.grown -= usize::from(growth == Growth::Grown);
         self.bytes -= bytes;
         if is_revived {
             self.revived = self.revived.after(bytes);
@@ -103,7 +107,9 @@ impl Loaded {
 
     /// Sets memory aside for a job that is about to run; `false` when it must wait for some.
     pub fn reserve(&mut self, index: u32) -> bool {
-        let has_room = self.reserved == 0 || self.bytes + (self.reserved + 1) * self.estimate <= self.limit.bytes;
+        // One must always be under way, whatever the jobs that wait for their turn take.
+        let has_room =
+            self.reserved + self.grown == 0 || self.bytes + (self.reserved + 1) * self.estimate <= self.limit.bytes;
         let growth = &mut self.residents[index as usize].growth;
         if *growth == Growth::Expected && has_room {
             (*growth, self.reserved) = (Growth::Reserved, self.reserved + 1);
@@ -118,7 +124,7 @@ impl Loaded {
     pub fn release(&mut self, index: u32) {
         let growth = &mut self.residents[index as usize].growth;
         if *growth == Growth::Reserved {
-            (*growth, self.reserved) = (Growth::Rendered, self.reserved - 1);
+            (*growth, self.reserved, self.grown) = (Growth::Grown, self.reserved - 1, self.grown + 1);
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::MessageId;
-use crate::engine::job::Ticket;
+use crate::engine::job::{Route, Ticket};
 
 /// Whoever waits on a connection for a message's answer.
 pub struct Caller {
@@ -224,14 +224,12 @@ impl Messages {
         }
     }
 
-    /// What its source should store, if that is news. `pipes` is their fingerprint and their number.
-    pub fn take_progress(&mut self, id: MessageId, pipes: (u64, usize)) -> Option<(Receipt, Progress)> {
+    /// What its source should store, if that is news.
+    pub fn take_progress(&mut self, id: MessageId, route: &Route) -> Option<(Receipt, Progress)> {
         let entry = self.entries.get_mut(id as usize)?;
-        let notes = entry.ticket.as_ref().filter(|_| entry.is_unrecorded)?.notes();
-        entry.is_unrecorded = false;
-        let unfinished = notes.unfinished.iter().map(|(pipe, _)| *pipe).collect();
-        let is_partial = entry.is_admitted && (1..pipes.1).contains(&notes.unfinished.len());
-        is_partial.then(|| (entry.receipt.clone(), Progress { pipes: pipes.0, unfinished }))
+        let is_news = std::mem::take(&mut entry.is_unrecorded) && entry.is_admitted;
+        let progress = entry.ticket.as_ref().filter(|_| is_news)?.notes().progress(route)?;
+        Some((entry.receipt.clone(), progress))
     }
 
     pub fn take_unrecorded(&mut self) -> Vec<MessageId> {

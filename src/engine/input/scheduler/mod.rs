@@ -265,14 +265,11 @@ impl Scheduler {
         entry.shares += 1;
         entry.has_ordered_job |= job.key != Key::Unordered;
         if self.records_progress() {
-            let unfinished = &mut job.ticket.notes().unfinished;
-            match unfinished.last_mut().filter(|(pipe, _)| *pipe == part.pipe) {
-                Some((_, jobs)) => *jobs += 1,
-                None => unfinished.push((part.pipe, 1)),
-            }
+            job.ticket.notes().begin(part);
             self.messages.note(message, 0);
         }
         self.room.admitted += 1;
+        self.room.is_splitting = part.element().is_some();
         self.load(id, job, false);
         if is_barred_for_good {
             self.call_off(id, Delay::None);
@@ -292,7 +289,7 @@ impl Scheduler {
     }
 
     fn records_progress(&self) -> bool {
-        self.route.pipes.len() > 1 && self.route.input.unhandled == Unhandled::Hold
+        (self.route.pipes.len() > 1 || self.route.splits) && self.route.input.unhandled == Unhandled::Hold
     }
 
     fn give_up_share(&mut self, message: MessageId, was_pinned: bool) {
@@ -307,7 +304,7 @@ impl Scheduler {
 
     fn settle(&mut self, message: MessageId) {
         if self.messages.get(message).is_refused() {
-            self.records.extend(self.messages.take_progress(message, (self.route.fingerprint, self.route.pipes.len())));
+            self.records.extend(self.messages.take_progress(message, &self.route));
         }
         self.messages.settle(message);
     }
@@ -429,7 +426,7 @@ impl Scheduler {
     pub fn ring_timers(&mut self, now: Instant) {
         while let Some(id) = self.waits.pop_timer(now) {
             match self.slot_mut(id).setback.as_mut().and_then(|setback| setback.line.take()) {
-                Some((destination, deadline)) => self.waits.line_up(id, destination, deadline),
+                Some((destination, deadline)) => self.waits.line_up(id, destination, deadline, true),
                 None => self.requeue(id),
             }
         }
@@ -503,7 +500,7 @@ impl Scheduler {
                 (slot.state, slot.setback) = (State::Waiting, (!setback.history.is_empty()).then(|| Box::new(setback)));
                 match due {
                     Some(due) => self.set_timer(id, due),
-                    None => self.waits.line_up(id, destination, deadline),
+                    None => self.waits.line_up(id, destination, deadline, waiting.wait.has_been_called),
                 }
             }
         }
@@ -574,7 +571,8 @@ impl Scheduler {
                 self.keep_notes(message, &job, is_finished);
             }
             if is_finished && self.records_progress() {
-                self.note_finished(message, &job);
+                job.ticket.notes().finish(part);
+                self.messages.note_progress(message);
             }
             self.needs_keeper |= self.wants_revival();
         }
@@ -583,17 +581,6 @@ impl Scheduler {
         }
         self.give_up_share(message, loaded.is_some());
         barrier
-    }
-
-    fn note_finished(&mut self, message: MessageId, job: &Job) {
-        let unfinished = &mut job.ticket.notes().unfinished;
-        if let Ok(index) = unfinished.binary_search_by_key(&job.part.pipe, |(pipe, _)| *pipe) {
-            unfinished[index].1 -= 1;
-            if unfinished[index].1 == 0 {
-                unfinished.remove(index);
-                self.messages.note_progress(message);
-            }
-        }
     }
 
     fn unblock(&mut self, id: JobId) {
@@ -731,8 +718,8 @@ impl Scheduler {
 
     /// Which pipes have finished the unsettled messages, as far as that is news to the source.
     pub fn take_records(&mut self) -> Vec<(Receipt, Progress)> {
-        let pipes = (self.route.fingerprint, self.route.pipes.len());
-        let news = self.messages.take_unrecorded().into_iter().filter_map(|id| self.messages.take_progress(id, pipes));
+        let news =
+            self.messages.take_unrecorded().into_iter().filter_map(|id| self.messages.take_progress(id, &self.route));
         std::mem::take(&mut self.records).into_iter().chain(news).collect()
     }
 

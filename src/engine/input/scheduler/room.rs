@@ -11,12 +11,14 @@ use super::keys::QueueKey;
 use super::waits::Destination;
 use super::{Copy, Delay, JobId, MessageId, RecordId, Scheduler, State, Transfer};
 use crate::engine::job::{Job, LONG_SLEEP, Part, Route, Ticket};
+use crate::engine::output::Appetite;
 use crate::plan::Order;
 
 /// About the memory that a parked job and its message keep. It counts against `max_waiting_bytes`.
 const PARKED_BYTES: usize = 256;
 /// The most jobs, or messages, that come back at once.
 const MOST_REVIVED: usize = 1024;
+const ELEMENTS_OF_ONE_KEY: usize = 512;
 /// A call that was under way at a reload keeps the job in its place waiting, but rarely for this long.
 const LONG_STRAGGLING: Duration = Duration::from_secs(1);
 
@@ -24,6 +26,8 @@ const LONG_STRAGGLING: Duration = Duration::from_secs(1);
 pub struct Account {
     /// Jobs made since the last survey.
     pub admitted: usize,
+    /// The last of them was an element.
+    pub is_splitting: bool,
     /// The size of the overflow's files.
     on_disk: usize,
     /// What waits in memory because it cannot go to disk.
@@ -31,6 +35,8 @@ pub struct Account {
     /// How many followers each slow key may keep in memory; `None` while there is no such key.
     quota: Option<usize>,
     is_revival_blocked: bool,
+    /// More would come back if there were room.
+    has_more_to_revive: bool,
     /// Who waits to be told that there is room.
     reader_waits: bool,
     admitter_waits: bool,
@@ -73,12 +79,12 @@ impl Scheduler {
     }
 
     pub fn must_wait_to_admit(&mut self, route: &Arc<Route>) -> bool {
-        self.room.admitter_waits = self.is_current(route) && self.room_for_jobs().is_empty();
+        self.room.admitter_waits = self.is_current(route) && !self.has_room_for_jobs();
         self.room.admitter_waits
     }
 
     pub fn take_may_admit(&mut self) -> bool {
-        let may_admit = self.room.admitter_waits && !self.room_for_jobs().is_empty();
+        let may_admit = self.room.admitter_waits && self.has_room_for_jobs();
         self.room.admitter_waits &= !may_admit;
         may_admit
     }
@@ -111,8 +117,15 @@ impl Scheduler {
         self.messages.fresh.plus(self.messages.restored).plus(Room { count: 0, bytes: self.loaded.bytes })
     }
 
-    fn room_for_jobs(&self) -> Room {
-        if self.loaded.len() == 0 { self.route.input.window } else { self.loaded.room_for_new() }
+    fn has_room_for_jobs(&self) -> bool {
+        // Elements of one key go one call at a time, and more of them would only crowd the processor's caches.
+        let has_enough = self.room.is_splitting && self.keys.len() == 1 && self.loaded.len() >= ELEMENTS_OF_ONE_KEY;
+        self.loaded.len() == 0 || !(has_enough || self.loaded.room_for_new().is_empty())
+    }
+
+    /// Whether a caller may make its message's jobs itself.
+    pub fn can_admit_at_once(&self) -> bool {
+        self.unadmitted == 0 && self.has_room_for_jobs()
     }
 
     pub fn parked(&self) -> usize {
@@ -274,14 +287,15 @@ impl Scheduler {
 
     /// Whether enough memory has come free to bring parked jobs back.
     pub(super) fn wants_revival(&self) -> bool {
-        (self.waits.has_lines() || self.room.is_revival_blocked)
-            && self.loaded.room_for_revived().count == self.route.input.window.count.div_ceil(4)
+        self.room.has_more_to_revive
+            && self.loaded.room_for_revived().count >= self.route.input.window.count.div_ceil(4)
     }
 
     /// Makes ready the jobs that their destinations have an appetite for.
-    pub fn release_waiting(&mut self, appetite: impl Fn(Destination) -> usize, now: Instant) {
+    pub fn release_waiting(&mut self, appetite: impl Fn(Destination) -> Appetite, now: Instant) {
         let room = self.loaded.room_for_revived().count;
         self.room.is_revival_blocked = room == 0 && self.waits.has_lines();
+        self.room.has_more_to_revive = self.room.is_revival_blocked;
         if self.waits.has_lines() && room > self.to_revive.len() {
             self.waits.release(room - self.to_revive.len(), appetite, now).into_iter().for_each(|id| self.requeue(id));
         }
@@ -328,6 +342,7 @@ impl Scheduler {
         let is_replay_blocked = on_disk.into_iter().any(|id| fetch(self, &mut revival.messages, *id).is_none());
         self.room.is_revival_blocked |=
             is_replay_blocked || (!self.to_revive.is_empty() && revival.jobs.len() < MOST_REVIVED);
+        self.room.has_more_to_revive |= self.room.is_revival_blocked;
         (!revival.messages.is_empty()).then_some(revival)
     }
 

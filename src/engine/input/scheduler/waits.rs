@@ -7,6 +7,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use tokio::time::Instant;
 
 use super::JobId;
+use crate::engine::output::Appetite;
 
 /// An index into the plan's outputs, and the hash of one of that output's destinations.
 pub type Destination = (usize, u64);
@@ -38,8 +39,10 @@ impl Waits {
         self.timers.pop().map(|Reverse((_, id))| id)
     }
 
-    pub fn line_up(&mut self, id: JobId, destination: Destination, deadline: Option<Instant>) {
-        self.lines.entry(destination).or_default().push_back((id, deadline));
+    /// One that `has_failed` is both the oldest and the last choice for a probe.
+    pub fn line_up(&mut self, id: JobId, destination: Destination, deadline: Option<Instant>, has_failed: bool) {
+        let line = self.lines.entry(destination).or_default();
+        if has_failed { line.push_front((id, deadline)) } else { line.push_back((id, deadline)) }
     }
 
     pub fn has_lines(&self) -> bool {
@@ -47,23 +50,21 @@ impl Waits {
     }
 
     /// Up to `most` jobs, shared among the destinations: those that each has an appetite for, or whose time is up.
-    pub fn release(&mut self, most: usize, appetite: impl Fn(Destination) -> usize, now: Instant) -> Vec<JobId> {
-        let mut released = Vec::new();
-        let mut hungry = rotation(&self.lines, self.last_line);
-        hungry.retain(|destination| {
-            let is_due = |(_, deadline): &(_, Option<Instant>)| deadline.is_some_and(|deadline| deadline <= now);
-            self.lines[destination].front().is_some_and(is_due) || appetite(*destination) > 0
+    pub fn release(&mut self, most: usize, appetite: impl Fn(Destination) -> Appetite, now: Instant) -> Vec<JobId> {
+        let is_due = |(_, deadline): &(JobId, Option<Instant>)| deadline.is_some_and(|deadline| deadline <= now);
+        let mut hungry =
+            Vec::from_iter(rotation(&self.lines, self.last_line).into_iter().map(|one| (one, appetite(one))));
+        hungry.retain(|(destination, appetite)| {
+            appetite.count > 0 || self.lines[destination].front().is_some_and(is_due)
         });
-        let share = most.div_ceil(hungry.len().max(1));
-        for destination in hungry.into_iter().take(most) {
+        let (share, mut released) = (most.div_ceil(hungry.len().max(1)), Vec::new());
+        for (destination, appetite) in hungry.into_iter().take(most) {
             let Some(line) = self.lines.get_mut(&destination) else { continue };
-            let wanted = appetite(destination);
-            for taken in 0..share {
-                let goes =
-                    |(_, deadline): &mut (_, Option<Instant>)| taken < wanted || deadline.is_some_and(|at| at <= now);
-                let Some((id, _)) = line.pop_front_if(goes) else { break };
-                released.push(id);
-            }
+            let overdue = line.iter().take(share).take_while(|job| is_due(job)).count();
+            released.extend(line.drain(..overdue).map(|(id, _)| id));
+            let count = appetite.count.min(share - overdue).min(line.len());
+            let taken = if appetite.prefers_newest { line.len() - count..line.len() } else { 0..count };
+            released.extend(line.drain(taken).map(|(id, _)| id));
             self.last_line = destination;
         }
         self.lines.retain(|_, line| !line.is_empty());
