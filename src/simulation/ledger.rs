@@ -65,8 +65,7 @@ impl Ledger {
     pub fn check(&mut self, holds: bool, complaint: impl FnOnce() -> String) {
         if !holds && self.fault.is_none() {
             let events = self.diary.join("\n");
-            let pipes =
-                self.layouts.last().and_then(|(_, layout)| layout.text.find("pipe \"").map(|at| &layout.text[at..]));
+            let pipes = self.layouts.last().and_then(|(_, layout)| layout.text.get(..));
             self.fault =
                 Some(format!("{}\n{events}\n\nPIPE_HISTORY={}: {}", pipes.unwrap_or_default(), self.seed, complaint()));
         }

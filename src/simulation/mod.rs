@@ -74,7 +74,10 @@ async fn history(family: &Family, mut random: Rng) {
                 with(|world| world.destinations.set_output(output, condition));
             }
             10 => rig = rig.restart(layout).await,
-            _ => with(|world| world.source.revoke(random.u32(..source::LANES))),
+            _ => with(|world| {
+                world.ledger.note("revoke a lane");
+                world.source.revoke(random.u32(..source::LANES));
+            }),
         }
         sleep(Duration::from_millis(*random.choice(&[0, 1, 8, 60, 700, 3000]).unwrap())).await;
     }
@@ -118,6 +121,7 @@ fn publish(random: &mut Rng) {
                 elements: (0..random.i32(0..4)).map(|index| item(random, index)).collect(),
             },
         };
+        world.ledger.note(format_args!("publish {:?}", record.whole));
         world.source.publish(record);
     });
 }

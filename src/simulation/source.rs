@@ -289,6 +289,9 @@ impl Input for Kind {
             let number = place(receipt).number;
             with(|world| {
                 let position = &mut world.source.positions[number];
+                if let Verdict::HandBack { delay, .. } = verdict {
+                    world.ledger.note(format_args!("hand back {number} for {delay:?}"));
+                }
                 match verdict {
                     _ if receipt.is_revoked() => {}
                     Verdict::Ack(_) => {

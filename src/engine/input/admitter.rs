@@ -23,11 +23,7 @@ pub async fn run<Never>(dispatcher: &Arc<Dispatcher>) -> Never {
     loop {
         let size = dispatcher.scheduler().arrival_count().div_ceil(cores).clamp(1, CHUNK);
         while chunks.len() < cores * 2 {
-            let (route, arrivals) = dispatcher.scheduler().take_arrivals(size);
-            if arrivals.is_empty() {
-                break;
-            }
-            let mut admission = Admission::new(route, arrivals);
+            let Some(mut admission) = dispatcher.scheduler().take_arrivals(size) else { break };
             let chunk = async move {
                 let batch = admission.next_batch(room);
                 (admission, batch)

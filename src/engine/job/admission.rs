@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pipe_api::{Progress, Room};
+use pipe_api::{OrderKey, Progress, Room};
 use pipe_template::{Content, Elements, Scope};
 use tokio::time::Instant;
 
@@ -31,6 +31,9 @@ pub struct Arrival {
     pub is_replayed: bool,
 }
 
+/// Order keys, each with its pipe, whose next job will only be parked. Nothing is rendered ahead for those.
+pub type StalledKeys = foldhash::HashSet<(u32, OrderKey)>;
+
 pub enum Admitted {
     Job(u32, Arc<Job>),
     /// All the message's jobs have been made.
@@ -40,6 +43,7 @@ pub enum Admitted {
 pub struct Admission {
     pub route: Arc<Route>,
     arrivals: VecDeque<Arrival>,
+    stalled: Arc<StalledKeys>,
     /// The first arrival's next pipe, and what is left of that pipe's elements.
     pipe: u32,
     elements: Option<Zip<Elements, RangeFrom<u32>>>,
@@ -48,8 +52,8 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn new(route: Arc<Route>, arrivals: VecDeque<Arrival>) -> Self {
-        Self { route, arrivals, pipe: 0, elements: None, progress: None }
+    pub fn new(route: Arc<Route>, arrivals: VecDeque<Arrival>, stalled: Arc<StalledKeys>) -> Self {
+        Self { route, arrivals, stalled, pipe: 0, elements: None, progress: None }
     }
 
     pub fn is_done(&self) -> bool {
@@ -89,8 +93,11 @@ impl Admission {
                 ticket.note(element, std::iter::once((route.pipes[pipe as usize].plan.fingerprint, None)));
                 return None;
             }
-            return Job::new(route, ticket, Part { pipe, element }, element_scope(ticket, body))
-                .admit(None, *is_replayed);
+            return Job::new(route, ticket, Part { pipe, element }, element_scope(ticket, body)).admit(
+                None,
+                *is_replayed,
+                Some(&self.stalled),
+            );
         }
         if pipe == 0 {
             self.progress = ticket.scope.message().origin.progress().filter(|stored| stored.pipes == route.fingerprint);
@@ -106,7 +113,7 @@ impl Admission {
             }
             unsplit => unsplit.and_then(Result::err),
         };
-        Job::whole(route, ticket, pipe).admit(failure, *is_replayed)
+        Job::whole(route, ticket, pipe).admit(failure, *is_replayed, Some(&self.stalled))
     }
 }
 
@@ -153,7 +160,7 @@ impl Job {
 
     /// The jobs of a new message on a route that has no `split`.
     pub fn all_of<'a>(route: &'a Arc<Route>, ticket: &'a Arc<Ticket>) -> impl Iterator<Item = Arc<Self>> + 'a {
-        (0..route.pipes.len() as u32).filter_map(|pipe| Self::whole(route, ticket, pipe).admit(None, false))
+        (0..route.pipes.len() as u32).filter_map(|pipe| Self::whole(route, ticket, pipe).admit(None, false, None))
     }
 
     /// Makes again a job that was dropped while it waited.
@@ -168,16 +175,22 @@ impl Job {
         };
         let mut job = Self::new(route, ticket, part, scope);
         job.screen(failure, false);
+        job.work_ahead(true);
         Arc::new(job)
     }
 
     /// `None` when the pipe has nothing to do for it.
-    fn admit(mut self, failure: Option<Stop>, is_replayed: bool) -> Option<Arc<Self>> {
+    fn admit(mut self, failure: Option<Stop>, is_replayed: bool, stalled: Option<&StalledKeys>) -> Option<Arc<Self>> {
         if self.ticket.recall(self.pipe().plan.fingerprint, self.part.element).is_some() {
             return None;
         }
         self.tap("received", || Event { after: excerpt(self.scope.body()), ..Event::default() });
-        let Some(skipped) = self.screen(failure, true) else { return Some(Arc::new(self)) };
+        let Some(skipped) = self.screen(failure, true) else {
+            let is_stalled =
+                |key| stalled.is_some_and(|stalled| !stalled.is_empty() && stalled.contains(&(self.part.pipe, key)));
+            self.work_ahead(!matches!(self.key, Key::Known(key) if is_stalled(key)));
+            return Some(Arc::new(self));
+        };
         if !is_replayed {
             self.conclude(skipped, false, Instant::now());
         }

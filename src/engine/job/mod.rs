@@ -29,7 +29,7 @@ use pipe_api::OrderKey;
 use pipe_template::Scope;
 use tokio::time::Instant;
 
-pub use self::admission::{Admission, Admitted, Arrival};
+pub use self::admission::{Admission, Admitted, Arrival, StalledKeys};
 use self::ending::Ending;
 pub use self::ending::{Exit, Hold};
 use self::failure::{Failure, Stop};

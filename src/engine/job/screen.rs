@@ -11,16 +11,19 @@ use super::{Ending, Job, Key};
 use crate::plan::{Guard, Order, Step, Variant};
 
 impl Job {
-    /// Finds the job's key and renders what can be rendered now; `Some` when the message is skipped
-    /// instead. A failure, such as the one given, is kept for the job's turn, where `on_fail` can take it.
+    /// Finds the job's key; `Some` when the message is skipped instead. A failure, such as the one
+    /// given, is kept for the job's turn, where `on_fail` can take it.
     pub(super) fn screen(&mut self, failure: Option<Stop>, may_skip: bool) -> Option<Ending> {
         let screened = catch_unwind(AssertUnwindSafe(|| self.check(failure, may_skip)));
-        match screened.unwrap_or_else(|_| Err(Failure::panic().into())) {
-            Ok(Some(skipped)) => return Some(skipped),
-            Ok(None) => drop(catch_unwind(AssertUnwindSafe(|| self.pass.lock().work_ahead(self)))),
-            Err(stop) => self.pass.get_mut().rare().setback = Some(stop),
-        }
-        None
+        screened.unwrap_or_else(|_| Err(Failure::panic().into())).unwrap_or_else(|stop| {
+            self.pass.get_mut().rare().setback = Some(stop);
+            None
+        })
+    }
+
+    /// A panic here is met again in the job's turn.
+    pub(super) fn work_ahead(&self, renders: bool) {
+        let _ = catch_unwind(AssertUnwindSafe(|| self.pass.lock().work_ahead(self, renders)));
     }
 
     fn check(&mut self, failure: Option<Stop>, may_skip: bool) -> Result<Option<Ending>, Stop> {

@@ -55,15 +55,18 @@ impl Pass {
         self.rare.get_or_insert_default()
     }
 
-    /// Renders what needs no reply, so that a key's jobs are ready when their turn comes.
-    pub fn work_ahead(&mut self, job: &Job) {
+    /// Finds the dedupe key and `renders` what needs no reply, so that a key's jobs are ready when their turn comes.
+    pub fn work_ahead(&mut self, job: &Job, renders: bool) {
+        if self.is_rendered() {
+            return;
+        }
         let plan = &job.pipe().plan;
         match Claim::of(job) {
             Ok(claim) => self.claim = claim,
             Err(stop) => return self.rare().setback = Some(stop),
         }
         // Without a turn to wait for, a copy is better found out before anything is rendered for it.
-        if !plan.enriches() && (plan.dedupe.is_none() || job.key != Key::Unordered) {
+        if renders && !plan.enriches() && (plan.dedupe.is_none() || job.key != Key::Unordered) {
             let _ = self.prepare(job);
         }
     }

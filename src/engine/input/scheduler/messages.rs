@@ -92,6 +92,8 @@ pub struct Entry {
     pub is_pinned_for_admission: bool,
     pub was_admitted: bool,
     pub has_ordered_job: bool,
+    /// An earlier message of its key may have gone back, so not even a reload lets it go on.
+    pub must_go_back: bool,
 }
 
 #[derive(Default)]
@@ -192,9 +194,10 @@ impl Messages {
             is_pinned_for_admission: true,
             was_admitted: false,
             has_ordered_job: false,
+            must_go_back: false,
         };
         self.fresh = self.fresh.plus(entry.room());
-        self.entries.insert(entry) as MessageId
+        super::insert(&mut self.entries, entry)
     }
 
     pub fn pin(&mut self, id: MessageId) {

@@ -29,7 +29,7 @@ use self::messages::Messages;
 pub use self::messages::{Caller, Copy, Delay, RecordId, Settled, Transfer};
 pub use self::room::Survey;
 use self::waits::{Destination, Waits};
-use crate::engine::job::{Admitted, Arrival, Exit, History, Hold, Job, Key, POLL, Part, Route, Ticket};
+use crate::engine::job::{Admission, Admitted, Arrival, Exit, History, Hold, Job, Key, POLL, Part, Route, Ticket};
 use crate::telemetry::status::Held;
 
 type MessageId = u32;
@@ -204,7 +204,7 @@ impl Scheduler {
     }
 
     /// The next messages to make jobs for, as far as they are in memory.
-    pub fn take_arrivals(&mut self, most: usize) -> (Arc<Route>, VecDeque<Arrival>) {
+    pub fn take_arrivals(&mut self, most: usize) -> Option<Admission> {
         let mut arrivals = VecDeque::with_capacity(most.min(self.arrivals.len()));
         while arrivals.len() < most
             && let Some(&message) = self.arrivals.front()
@@ -219,7 +219,7 @@ impl Scheduler {
             arrivals.push_back(Arrival { message, ticket, is_replayed });
         }
         self.needs_keeper |= self.arrivals.front().is_some_and(|next| self.messages.get(*next).has_copy);
-        (self.route.clone(), arrivals)
+        (!arrivals.is_empty()).then(|| Admission::new(self.route.clone(), arrivals, self.room.stalled_keys.clone()))
     }
 
     fn pin_for_admission(&mut self, message: MessageId) {
@@ -241,7 +241,7 @@ impl Scheduler {
     fn admit_job(&mut self, message: MessageId, job: Arc<Job>) {
         let (part, serial) = (job.part, job.ticket.serial);
         let slot = Slot { message, part, state: State::Queued, blockers: 0, loaded: None, setback: None };
-        let id = self.jobs.insert(slot) as JobId;
+        let id = insert(&mut self.jobs, slot);
         let key = if let Key::Known(key) = job.key { Some(QueueKey::new(part.pipe, key)) } else { None };
         if self.keys.push(id, key) {
             self.live_keys[part.pipe as usize] += usize::from(key.is_some());
@@ -264,13 +264,18 @@ impl Scheduler {
         let entry = self.messages.get_mut(message);
         entry.shares += 1;
         entry.has_ordered_job |= job.key != Key::Unordered;
+        is_barred_for_good |= entry.must_go_back && job.key != Key::Unordered;
         if self.records_progress() {
             job.ticket.notes().begin(part);
             self.messages.note(message, 0);
         }
         self.room.admitted += 1;
         self.room.is_splitting = part.element().is_some();
-        self.load(id, job, false);
+        // Behind a parked job it could only be parked too.
+        let is_behind_parked = self.keys.ahead_of(id).is_some_and(|ahead| self.slot(ahead).loaded.is_none());
+        if !(is_behind_parked && self.waiting_bytes() < self.route.input.max_waiting_bytes) {
+            self.load(id, job, false);
+        }
         if is_barred_for_good {
             self.call_off(id, Delay::None);
         }
@@ -543,7 +548,9 @@ impl Scheduler {
             Unhandled::HandBack => Some(self.next_serial),
             _ => None,
         };
-        let (serial, key) = (self.messages.get(self.slot(id).message).serial, self.keys.key_of(id));
+        let (key, entry) = (self.keys.key_of(id), self.messages.get_mut(self.jobs[id as usize].message));
+        entry.must_go_back |= key.is_some() && limit.is_some();
+        let serial = entry.serial;
         let barrier = self.remove(id, false);
         let Some(limit) = limit else { return };
         let (source, freed) = barrier.unzip();
@@ -667,13 +674,9 @@ impl Scheduler {
         for (_, message) in messages {
             let entry = self.messages.get_mut(message);
             entry.is_admitted = false;
-            // An earlier message of its key may have gone back already.
-            if entry.is_refused() && self.route.input.can_wait {
-                let was_pinned = std::mem::take(&mut entry.is_pinned_for_admission);
-                self.give_up_share(message, was_pinned);
-                continue;
+            if !entry.must_go_back {
+                entry.forget_refusal();
             }
-            entry.forget_refusal();
             if !entry.has_copy {
                 self.pin_for_admission(message);
             } else if std::mem::take(&mut entry.is_pinned_for_admission) {
@@ -700,6 +703,7 @@ impl Scheduler {
         }
         (self.jobs, self.keys, self.waits) = Default::default();
         (self.arrivals, self.to_revive, self.to_reserve, self.candidates) = Default::default();
+        self.room.stalled_keys = Arc::default();
         (self.unadmitted, self.rerouted_at) = (0, now);
     }
 
@@ -757,6 +761,15 @@ impl Scheduler {
             Some(Held { input: self.route.input.name.clone(), pipe: pipe.clone(), position, error })
         })
     }
+}
+
+/// Growing copies a slab, and needs the memory twice over. So a large one grows seldom, into pages that
+/// cost nothing until they are used.
+fn insert<T>(slab: &mut Slab<T>, value: T) -> u32 {
+    if slab.len() == slab.capacity() && (1 << 14..1 << 20).contains(&slab.len()) {
+        slab.reserve_exact(slab.len() * 7);
+    }
+    slab.insert(value) as u32
 }
 
 fn straggler(job: &Job) -> Straggler {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::keys::QueueKey;
 use super::waits::Destination;
 use super::{Copy, Delay, JobId, MessageId, RecordId, Scheduler, State, Transfer};
-use crate::engine::job::{Job, LONG_SLEEP, Part, Route, Ticket};
+use crate::engine::job::{Job, Key, LONG_SLEEP, Part, Route, StalledKeys, Ticket};
 use crate::engine::output::Appetite;
 use crate::plan::Order;
 
@@ -28,6 +28,7 @@ pub struct Account {
     pub admitted: usize,
     /// The last of them was an element.
     pub is_splitting: bool,
+    pub stalled_keys: Arc<StalledKeys>,
     /// The size of the overflow's files.
     on_disk: usize,
     /// What waits in memory because it cannot go to disk.
@@ -151,6 +152,10 @@ impl Scheduler {
     pub fn survey(&mut self, is_calm: bool, is_troubled: impl Fn(usize, u64) -> bool, now: Instant) -> Survey {
         self.room.admitted = 0;
         let mut survey = Survey::default();
+        if !self.room.stalled_keys.is_empty() {
+            let stalled = self.room.stalled_keys.iter().copied().filter(|&(pipe, key)| self.is_last_parked(pipe, key));
+            self.room.stalled_keys = Arc::new(stalled.take(self.route.input.window.count).collect());
+        }
         if is_calm && self.parked() == 0 && self.stragglers.is_empty() && self.next_timer().is_none() {
             self.room.quota = None;
             return survey;
@@ -209,6 +214,10 @@ impl Scheduler {
         let quota = self.room.quota.filter(|_| !self.is_draining).unwrap_or(0);
         let mut spare = self.portion().bytes;
         for &(first, is_moving) in &survey.rows {
+            let job = self.slot(first).loaded.map(|index| &self.loaded.get(index).job);
+            if let Some((pipe, Key::Known(key))) = job.map(|job| (job.part.pipe, job.key)) {
+                Arc::make_mut(&mut self.room.stalled_keys).insert((pipe, key));
+            }
             for (position, id) in self.row(first).collect::<Vec<_>>().into_iter().enumerate() {
                 let slot = self.slot(id);
                 let own = slot.loaded.map_or(0, |index| self.loaded.get(index).bytes);
@@ -279,10 +288,13 @@ impl Scheduler {
     /// Whether the lane is one key, and in every pipe that key's last job is parked.
     fn is_blocked(&self, lane: Lane) -> bool {
         self.route.input.traits.lanes_are_keys
-            && self.route.pipes.iter().zip(0..).all(|(pipe, index)| {
-                let last = self.keys.last_of(QueueKey::new(index, OrderKey(lane.0)));
-                matches!(pipe.plan.order, Order::Source) && last.is_some_and(|id| self.slot(id).loaded.is_none())
+            && (self.route.pipes.iter().zip(0..)).all(|(pipe, index)| {
+                matches!(pipe.plan.order, Order::Source) && self.is_last_parked(index, OrderKey(lane.0))
             })
+    }
+
+    fn is_last_parked(&self, pipe: u32, key: OrderKey) -> bool {
+        self.keys.last_of(QueueKey::new(pipe, key)).is_some_and(|id| self.slot(id).loaded.is_none())
     }
 
     /// Whether enough memory has come free to bring parked jobs back.
