@@ -205,3 +205,17 @@ fn good_messages_behind_a_failing_backlog_at_the_same_destination_are_found_quic
         assert_eq!(landed("role0"), 200);
     });
 }
+
+#[test]
+fn a_message_that_gets_500_in_every_batch_does_not_hold_up_the_others() {
+    simulate(0, Kind::Log, async {
+        let actions = vec![Action { output: 1, ..Action::default() }];
+        let _rig = Rig::start(&layout(Kind::Log, Pipe { actions, order: Order::None, ..pipe() })).await;
+        for _ in 0..10 {
+            publish(4, 1, Flaw::None);
+            publish(1, 1, Flaw::Poison);
+        }
+        sleep(60 * SECOND).await;
+        assert_eq!(landed("role0"), 40);
+    });
+}

@@ -82,8 +82,11 @@ async fn an_archive_goes_on_beside_a_dead_pipe_and_no_reload_or_restart_repeats_
     gateway.reload(&config);
     gateway.wait_for_log("reloaded").await;
     assert_eq!(gateway.stop().await, Some(0));
-    api.mend();
     gateway.restart().await;
+    eventually("all to wait again", async || ready(&gateway).await["waiting_count"] == 1000).await;
+    gateway.reload(config.replace("pipe \"p\"", "pipe \"renamed\""));
+    gateway.wait_for_log("renamed").await;
+    api.mend();
     assert_all_arrive_in_order(&api.sink, 1000).await;
     assert_eq!((gateway.stop().await, archive.requests().len()), (Some(0), 1000));
 }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::failure::{Failure, Stop, at};
 use super::progress::is_unfinished;
+use super::screen::holds;
 use super::shape::{CONTENT_TYPE, JSON};
 use super::{Job, Key, Part, Route, Ticket};
 use crate::telemetry::tap::{Event, excerpt};
@@ -103,7 +104,15 @@ impl Admission {
             self.progress = ticket.scope.message().origin.progress().filter(|stored| stored.pipes == route.fingerprint);
         }
         self.pipe += 1;
+        let plan = &route.pipes[pipe as usize].plan;
         if self.progress.as_ref().is_some_and(|stored| !is_unfinished(stored, route, pipe, None)) {
+            // The stored record is void once any pipe changes, but this note only when its own does.
+            if plan.split.is_some() || !matches!(holds(&plan.guard, &ticket.scope), Ok(false)) {
+                ticket.note(Part::WHOLE, std::iter::once((plan.fingerprint, None)));
+            }
+            return None;
+        }
+        if plan.split.is_some() && ticket.recall(plan.fingerprint, Part::WHOLE).is_some() {
             return None;
         }
         let failure = match split(route, ticket, pipe) {

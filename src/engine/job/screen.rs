@@ -73,7 +73,7 @@ impl Job {
     }
 }
 
-fn holds(guard: &Guard, scope: &Scope) -> Result<bool, RenderError> {
+pub fn holds(guard: &Guard, scope: &Scope) -> Result<bool, RenderError> {
     if let Some(when) = &guard.when
         && !when.holds(scope)?
     {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::plan::Backoff;
 
 /// A message that is not at fault comes back at least this often, so that it soon notices a recovery.
-const LONGEST_OUTAGE_BACKOFF: Duration = Duration::from_secs(4);
+const LONGEST_OUTAGE_BACKOFF: Duration = Duration::from_secs(6);
 /// A longer `Retry-After` is more likely a mistake than a plan.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(900);
 

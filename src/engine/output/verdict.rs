@@ -12,6 +12,8 @@ use crate::plan::OutputPlan;
 
 /// How long a message that cannot wait stays in line for a throttled destination before its turn passes.
 const LONGEST_THROTTLED_TURN: Duration = Duration::from_secs(1);
+/// A batch keeps its idempotency key for so many tries, in case one of them has landed.
+const TURNS_BEFORE_HALVING: u32 = 3;
 
 /// When a call began, and how many successes the output had had by then.
 #[derive(Clone, Copy)]
@@ -104,6 +106,10 @@ pub fn url_of<S>(delivery: &Delivery<S>) -> u64 {
     }
 }
 
+fn is_plain_500(error: &Error) -> bool {
+    error.reply().is_some_and(|(status, _)| *status == 500) && !is_throttling(error)
+}
+
 /// Judges failures at one destination.
 pub struct Judge<'a> {
     pub plan: &'a OutputPlan,
@@ -126,14 +132,18 @@ impl Judge<'_> {
             _ => false,
         };
         let (now, since) = (self.now, self.health.trouble_since(self.now).unwrap_or(self.now));
+        // Where every batch has a message that crashes the destination, only a smaller one can show that it is up.
+        let may_hide_poison = call.is_some() && is_plain_500(error) && self.health.is_down();
         let (is_alone, mut must_halve) = (deliveries.len() == 1, false);
         sift(deliveries, reports, |delivery| {
             let (deadline, policy) = (delivery.deadline(since), delivery.sender.policy());
             let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(now)));
             let mut goes_on = attempts.fail(&policy, error, is_blamed, now);
             attempts.successes_before = call.map_or(attempts.successes_before, |call| call.successes);
-            if !goes_on && !is_alone && is_blamed && matches!(policy.limit, Limit::Attempts(_)) {
-                (attempts.used, goes_on, must_halve) = (attempts.used - 1, true, true);
+            if !is_alone && matches!(policy.limit, Limit::Attempts(_)) {
+                let is_spent = is_blamed && !goes_on;
+                (attempts.used, goes_on) = (attempts.used - u32::from(is_spent), goes_on || is_spent);
+                must_halve |= is_spent || (may_hide_poison && attempts.turns >= TURNS_BEFORE_HALVING);
             }
             attempts.due = attempts.due.min(deadline.unwrap_or(attempts.due));
             let is_over = !goes_on || deadline.is_some_and(|deadline| deadline <= now);
@@ -170,8 +180,7 @@ impl Judge<'_> {
             health.note_failure(delivery.sender.message(), error, now);
             health.backdate(delivery.sender.waiting_since(health.trouble_since(now).unwrap_or(now)));
         }
-        let is_lone_500 =
-            policy.counts_lone_500 && error.reply().is_some_and(|(status, _)| *status == 500) && !health.is_down();
+        let is_lone_500 = policy.counts_lone_500 && is_plain_500(error) && !health.is_down();
         is_chosen_and_missing || (is_ambiguous && (earlier.is_none() || took_others || is_lone_500))
     }
 
