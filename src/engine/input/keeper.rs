@@ -285,8 +285,7 @@ impl<'a> Keeper<'a> {
         let (wiring, now) = (self.dispatcher.wiring.load_full(), Instant::now());
         self.dispatcher.change(&mut Next::Busy, |scheduler| {
             if scheduler.is_current(&wiring.route) {
-                scheduler
-                    .release_waiting(|(output, destination)| wiring.outputs[output].appetite(destination, now), now);
+                scheduler.release_waiting(|(output, destination)| wiring.outputs[output].demand(destination, now), now);
             }
         });
         let Some(revival) = self.dispatcher.scheduler().begin_revival() else { return Ok(()) };

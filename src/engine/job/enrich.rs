@@ -21,13 +21,13 @@ const CACHE_BYTES: u64 = 64 << 20;
 const CACHE_ENTRY_BYTES: usize = 256;
 
 /// How a call ended; `None` when its job was dropped first.
-type Shared = Arc<OnceLock<Option<Result<Bytes, Box<Failure>>>>>;
-type Calls = Arc<Mutex<HashMap<Bytes, Shared>>>;
+type SharedResult = Arc<OnceLock<Option<Result<Bytes, Box<Failure>>>>>;
+type Fetches = Arc<Mutex<HashMap<Bytes, SharedResult>>>;
 
 /// Replies by their request, and the calls under way, which concurrent misses wait for.
 pub struct Cache {
     replies: moka::sync::Cache<Bytes, Bytes>,
-    calls: Calls,
+    calls: Fetches,
 }
 
 /// A job's part in a cached lookup.
@@ -35,17 +35,17 @@ pub struct Cache {
 pub enum Lookup {
     #[default]
     None,
-    Calling(Box<Call>),
-    Following(Shared),
+    Fetching(Box<Fetch>),
+    Following(SharedResult),
 }
 
-pub struct Call {
+pub struct Fetch {
     key: Bytes,
-    result: Shared,
-    calls: Calls,
+    result: SharedResult,
+    calls: Fetches,
 }
 
-impl Drop for Call {
+impl Drop for Fetch {
     fn drop(&mut self) {
         self.calls.lock().remove(&self.key);
         let _ = self.result.set(None);
@@ -58,7 +58,7 @@ impl Cache {
         let builder = moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
         Self {
             replies: builder.time_to_live(lifetime).max_capacity(CACHE_BYTES).weigher(weigh).build(),
-            calls: Calls::default(),
+            calls: Fetches::default(),
         }
     }
 
@@ -74,7 +74,7 @@ impl Cache {
         // A call may have ended since the first look.
         self.replies.get(&key).ok_or_else(|| {
             let result = calls.entry(key.clone()).or_default().clone();
-            Lookup::Calling(Box::new(Call { key, result, calls: self.calls.clone() }))
+            Lookup::Fetching(Box::new(Fetch { key, result, calls: self.calls.clone() }))
         })
     }
 }
@@ -147,13 +147,13 @@ impl Pass {
                         return Err(self.sleep());
                     }
                 },
-                Lookup::Calling(call) => {
+                Lookup::Fetching(call) => {
                     // A copy, so that the cache does not keep the connection's whole buffer alive.
                     let result = match self.look_up(job, index) {
                         Ok(reply) => Ok(Bytes::copy_from_slice(&reply)),
                         Err(Stop::Failed(failure)) => Err(failure),
                         Err(stop) => {
-                            self.rare().lookup = Lookup::Calling(call);
+                            self.rare().lookup = Lookup::Fetching(call);
                             return Err(stop);
                         }
                     };

@@ -11,7 +11,7 @@ use super::route::Target;
 use super::screen::choose;
 use super::shape::Draft;
 use super::{Exit, Job, Need};
-use crate::engine::output::{Attempts, DestinationName, Limit, Outcome, Policy, Wait, envelope, hash_of};
+use crate::engine::output::{AttemptCount, DestinationName, Limit, Outcome, Policy, Wait, envelope, hash_of};
 use crate::plan::{self, Retry, Stage, Step};
 use crate::telemetry::tap::{Event, excerpt};
 
@@ -36,11 +36,11 @@ struct Entry {
     key: u64,
     state: State,
     /// `None` when the step does not apply, or could not be rendered.
-    send: Option<Send>,
+    send: Option<Sending>,
 }
 
 /// Every job has one, so it is kept small.
-struct Send {
+struct Sending {
     /// The step's part in the request's id.
     id: u64,
     /// What its success is remembered by.
@@ -75,12 +75,12 @@ pub struct Outgoing {
     pub output: usize,
     pub request: Arc<Request>,
     pub destination: DestinationName,
-    pub attempts: Option<Box<Attempts>>,
+    pub attempts: Option<Box<AttemptCount>>,
 }
 
 /// The attempts that a job's requests have used, which outlive the job.
 #[derive(Clone, Default)]
-pub struct History(Vec<(u64, Attempts)>);
+pub struct History(Vec<(u64, AttemptCount)>);
 
 /// A job whose requests were taken back from their outputs.
 pub struct Waiting {
@@ -117,12 +117,12 @@ impl Sends {
         if let Some(index) = self.entries.iter().position(|entry| entry.key == step.mark ^ salt) {
             return index;
         }
-        let (state, send) = match Send::render(job, step, input, cause, salt) {
+        let (state, send) = match Sending::render(job, step, input, cause, salt) {
             Ok(Some(send)) => (State::Rendered, Some(send)),
             Ok(None) => (State::Done(None), None),
             Err(failure) => (State::Failed(failure), None),
         };
-        if let Some(Send { request, .. }) = &send {
+        if let Some(Sending { request, .. }) = &send {
             let is_own_body = !job.scope.message().body.as_ptr_range().contains(&request.body.as_ptr());
             self.bytes += request.size() - if is_own_body { 0 } else { request.body.len() };
         }
@@ -281,7 +281,7 @@ impl Sends {
     }
 }
 
-impl Send {
+impl Sending {
     fn render(
         job: &Job,
         step: &Step,

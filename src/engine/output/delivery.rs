@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::retry::{Attempts, Policy};
+use super::retry::{AttemptCount, Policy};
 
 /// The W3C trace headers, which travel everywhere and tell no two requests apart.
 pub const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
@@ -36,7 +36,7 @@ pub struct Delivery<S> {
     pub sender: S,
     pub request: Arc<Request>,
     pub destination: DestinationName,
-    pub attempts: Option<Box<Attempts>>,
+    pub attempts: Option<Box<AttemptCount>>,
     /// It has the order key of the delivery before it, and must not land unless that does.
     pub follows: bool,
     /// Nothing else could join its batch, which therefore does not wait to fill.
@@ -104,7 +104,7 @@ pub enum Outcome {
 #[derive(Clone)]
 pub struct Wait {
     pub destination: u64,
-    pub attempts: Option<Attempts>,
+    pub attempts: Option<AttemptCount>,
     pub has_been_called: bool,
     /// When it fails for good, if the destination stays as it is.
     pub deadline: Option<Instant>,

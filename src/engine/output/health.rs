@@ -31,7 +31,7 @@ const LONG_SILENCE: Duration = Duration::from_secs(5);
 const THROTTLING_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Health {
-    trouble: Option<Trouble>,
+    trouble: Option<Streak>,
     /// When it last stopped being down.
     returned_at: Option<Instant>,
     /// The output's count of successes at this destination's last one.
@@ -48,10 +48,10 @@ pub struct Health {
     rate_limit: Option<f64>,
     pace: Pace,
     /// The URLs that have answered with throttling, by their hash.
-    embargoes: HashMap<u64, Embargo>,
+    retry_afters: HashMap<u64, RetryAfter>,
 }
 
-struct Trouble {
+struct Streak {
     since: Instant,
     error: Error,
     failed_calls: usize,
@@ -59,7 +59,7 @@ struct Trouble {
     messages: SmallVec<[u64; FAILURES_UNTIL_DOWN]>,
 }
 
-struct Embargo {
+struct RetryAfter {
     until: Instant,
     error: Error,
     last_success: u64,
@@ -79,7 +79,7 @@ impl Health {
             throttle: None,
             rate_limit,
             pace: Pace { next: now },
-            embargoes: HashMap::default(),
+            retry_afters: HashMap::default(),
         }
     }
 
@@ -106,7 +106,7 @@ impl Health {
     /// Why an operator should take it for down. That needs less evidence than rationing its calls does.
     pub fn alarm(&self) -> Option<&Error> {
         let is_serious =
-            |trouble: &&Trouble| trouble.error.reply().is_none() || trouble.failed_calls >= FAILURES_UNTIL_DOWN;
+            |trouble: &&Streak| trouble.error.reply().is_none() || trouble.failed_calls >= FAILURES_UNTIL_DOWN;
         self.trouble.as_ref().filter(is_serious).map(|trouble| &trouble.error)
     }
 
@@ -140,7 +140,7 @@ impl Health {
 
     /// Whether its pace holds calls back just now.
     pub fn is_pacing(&self, now: Instant) -> bool {
-        self.pace.next > now || self.embargoes.values().take(1).any(|embargo| embargo.until > now)
+        self.pace.next > now || self.retry_afters.values().take(1).any(|binding| binding.until > now)
     }
 
     pub fn batch_size(&self, now: Instant) -> usize {
@@ -157,12 +157,12 @@ impl Health {
     }
 
     /// The answer that binds `url`, with what is left of its `Retry-After`.
-    pub fn embargo(&self, url: impl FnOnce() -> u64, now: Instant) -> Option<Error> {
-        if self.embargoes.is_empty() {
+    pub fn binding(&self, url: impl FnOnce() -> u64, now: Instant) -> Option<Error> {
+        if self.retry_afters.is_empty() {
             return None;
         }
-        let embargo = self.embargoes.get(&url()).filter(|embargo| embargo.until > now)?;
-        Some(embargo.error.clone().with_retry_after(Some(embargo.until - now)))
+        let binding = self.retry_afters.get(&url()).filter(|binding| binding.until > now)?;
+        Some(binding.error.clone().with_retry_after(Some(binding.until - now)))
     }
 
     pub fn start_call(&mut self, messages: usize, now: Instant) {
@@ -195,7 +195,7 @@ impl Health {
     }
 
     pub fn note_failure(&mut self, message: u64, error: &Error, now: Instant) {
-        let new = || Trouble { since: now, error: error.clone(), failed_calls: 0, messages: SmallVec::new() };
+        let new = || Streak { since: now, error: error.clone(), failed_calls: 0, messages: SmallVec::new() };
         let trouble = self.trouble.get_or_insert_with(new);
         trouble.error.clone_from(error);
         trouble.failed_calls += 1;
@@ -204,7 +204,7 @@ impl Health {
         }
     }
 
-    /// Trouble that began before a reload replaced the output is as old as the messages that waited.
+    /// Streak that began before a reload replaced the output is as old as the messages that waited.
     pub fn backdate(&mut self, since: Instant) {
         if let Some(trouble) = self.trouble.as_mut().filter(|_| self.last_success == 0) {
             trouble.since = trouble.since.min(since);
@@ -214,9 +214,9 @@ impl Health {
     /// `url` is `None` where the destination has only one.
     pub fn note_throttling(&mut self, url: Option<u64>, error: &Error, started: Instant, now: Instant) {
         self.note_answer(started, now);
-        let embargo =
-            Embargo { until: now + retry_after(error), error: error.clone(), last_success: self.last_success };
-        let earlier = self.embargoes.insert(url.unwrap_or_default(), embargo);
+        let binding =
+            RetryAfter { until: now + retry_after(error), error: error.clone(), last_success: self.last_success };
+        let earlier = self.retry_afters.insert(url.unwrap_or_default(), binding);
         // One URL that keeps refusing while others are taken must not slow them down.
         if url.is_some() && earlier.is_some_and(|earlier| earlier.last_success < self.last_success) {
             return;
@@ -232,7 +232,7 @@ impl Health {
             }
             throttle => &mut throttle.insert((Throttle::new(taken, pause, now), error.clone())).0,
         };
-        // The embargo keeps messages back, and tells each caller why.
+        // The binding keeps messages back, and tells each caller why.
         self.pace.next = throttle.resumes_at().min(now + THROTTLING_PAUSE);
     }
 
@@ -240,11 +240,11 @@ impl Health {
     pub fn tidy(&mut self, now: Instant) -> bool {
         /// How long a destination that nobody calls is still shown as down.
         const MEMORY: Duration = Duration::from_secs(600);
-        const EMBARGO_MEMORY: Duration = Duration::from_secs(10);
-        self.embargoes.retain(|_, embargo| now < embargo.until + EMBARGO_MEMORY);
+        const RETRY_AFTER_MEMORY: Duration = Duration::from_secs(10);
+        self.retry_afters.retain(|_, binding| now < binding.until + RETRY_AFTER_MEMORY);
         self.throttle.take_if(|(throttle, _)| throttle.is_over(now));
         let is_troubled = self.trouble.is_some() && now - self.called_at < MEMORY;
-        is_troubled || self.throttle.is_some() || !self.embargoes.is_empty() || self.pace.next > now
+        is_troubled || self.throttle.is_some() || !self.retry_afters.is_empty() || self.pace.next > now
     }
 
     pub fn is_unreachable(&self) -> bool {

@@ -1,15 +1,15 @@
 //! An open output and its one send loop. It knows requests and destinations, and nothing of pipes or inputs.
 //!
-//! Senders put deliveries in the `queue`. The `rota` says which destination may be called, by its
+//! Senders put deliveries in the `queue`. `destinations` says which may be called next, by its
 //! `health`. A call goes through the `client`, and its `verdict` decides what is retried, halved or reported.
 
 mod client;
 mod delivery;
+mod destinations;
 mod health;
 mod pace;
 mod queue;
 mod retry;
-mod rota;
 mod verdict;
 
 use std::sync::{Arc, Weak};
@@ -26,8 +26,8 @@ use self::client::Client;
 pub use self::delivery::{
     Deliveries, Delivery, DestinationName, Outcome, Reports, Sender, TRACE_HEADERS, Wait, envelope, hash_of,
 };
-use self::queue::{Load, Queue};
-pub use self::retry::{Attempts, Limit, Policy, retry_after};
+use self::queue::{Outbound, Queue};
+pub use self::retry::{AttemptCount, Limit, Policy, retry_after};
 use super::environment::Environment;
 use crate::plan::OutputPlan;
 use crate::telemetry::secrets;
@@ -54,7 +54,7 @@ struct State<S> {
 /// One `write` that may start now.
 pub struct Call<S> {
     output: Arc<Output<S>>,
-    load: Load<S>,
+    load: Outbound<S>,
 }
 
 /// Lets a task that has nothing else to do make the next call itself, which saves spawning one.
@@ -65,7 +65,7 @@ pub enum Next<S> {
 }
 
 /// How many more deliveries a destination has use for, and which of those that wait.
-pub struct Appetite {
+pub struct Demand {
     pub count: usize,
     pub prefers_newest: bool,
 }
@@ -136,16 +136,16 @@ impl<S: Sender> Output<S> {
         self.state.lock().queue.destinations().any(|destination| destination.health.may_be_slow(now))
     }
 
-    pub fn appetite(&self, destination: u64, now: Instant) -> Appetite {
+    pub fn demand(&self, destination: u64, now: Instant) -> Demand {
         let state = self.state.lock();
         let Some(destination) = state.queue.destination(destination) else {
-            return Appetite { count: usize::MAX, prefers_newest: false };
+            return Demand { count: usize::MAX, prefers_newest: false };
         };
         // Probes rotate, so one that has failed already does not count.
         let ready = if destination.health.is_down() { destination.fresh.len() } else { destination.ready() };
         let need = destination.need(now).or_else(|| Some(destination.health.rate(now)? as usize + 1));
         let count = need.map_or(usize::MAX, |need| need.saturating_sub(ready));
-        Appetite { count, prefers_newest: destination.health.prefers_newest(now) }
+        Demand { count, prefers_newest: destination.health.prefers_newest(now) }
     }
 
     pub fn prospect(&self, now: Instant) -> Prospect {
@@ -174,7 +174,7 @@ impl<S: Sender> Output<S> {
         next: &mut Next<S>,
     ) {
         let gathers = self.plan.traits.max_count > 1;
-        let loads = if gathers { SmallVec::new() } else { state.take_loads(now, reports) };
+        let loads = if gathers { SmallVec::new() } else { state.take_calls(now, reports) };
         let alarm = if gathers && state.queue.has_any_ready() { Some(now) } else { state.queue.next_alarm() };
         if alarm.is_some_and(|alarm| state.wakes_at.is_none_or(|wakes_at| alarm < wakes_at)) {
             state.wakes_at = alarm;
@@ -184,7 +184,7 @@ impl<S: Sender> Output<S> {
         self.start(loads, next);
     }
 
-    fn start(self: &Arc<Self>, loads: SmallVec<[Load<S>; 1]>, next: &mut Next<S>) {
+    fn start(self: &Arc<Self>, loads: SmallVec<[Outbound<S>; 1]>, next: &mut Next<S>) {
         for load in loads {
             let call = Call { output: self.clone(), load };
             match next {
@@ -207,7 +207,7 @@ impl<S: Sender> Output<S> {
         let (now, mut reports) = (Instant::now(), Reports::new());
         let mut state = self.state.lock();
         state.queue.ring_alarms(now, &mut reports);
-        let loads = state.take_loads(now, &mut reports);
+        let loads = state.take_calls(now, &mut reports);
         state.wakes_at = state.queue.next_alarm();
         let wakes_at = state.wakes_at;
         drop(state);
@@ -218,8 +218,8 @@ impl<S: Sender> Output<S> {
 }
 
 impl<S: Sender> State<S> {
-    fn take_loads(&mut self, now: Instant, reports: &mut Reports<S>) -> SmallVec<[Load<S>; 1]> {
-        std::iter::from_fn(|| self.queue.next_load(now, reports)).collect()
+    fn take_calls(&mut self, now: Instant, reports: &mut Reports<S>) -> SmallVec<[Outbound<S>; 1]> {
+        std::iter::from_fn(|| self.queue.next_call(now, reports)).collect()
     }
 }
 

@@ -14,9 +14,9 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::delivery::{Deliveries, Outcome, Reports, Sender, envelope, hash_of, sift};
+use super::destinations::{Destination, Destinations, Line, Turn};
 use super::health::PROBE_INTERVAL;
 use super::pace::Pace;
-use super::rota::{Destination, Line, Rota, Turn};
 use super::verdict::{self, Judge, Start};
 use crate::engine::connection::Connection;
 use crate::plan::OutputPlan;
@@ -37,7 +37,7 @@ struct Batch<S> {
 }
 
 /// The batches that go out in one `write`.
-pub struct Load<S> {
+pub struct Outbound<S> {
     pub batches: SmallVec<[Deliveries<S>; 1]>,
     destinations: SmallVec<[usize; 1]>,
     line: Line,
@@ -56,7 +56,7 @@ enum Alarm {
 pub struct Queue<S> {
     plan: Arc<OutputPlan>,
     connection: Arc<Connection>,
-    rota: Rota,
+    all: Destinations,
     batches: Slab<Batch<S>>,
     /// The HTTP batches that can take more members, by their envelope.
     filling: HashMap<u64, usize>,
@@ -71,7 +71,7 @@ pub struct Queue<S> {
 impl<S: Sender> Queue<S> {
     pub fn new(plan: Arc<OutputPlan>, connection: Arc<Connection>, now: Instant) -> Self {
         Self {
-            rota: Rota::new(&plan),
+            all: Destinations::new(&plan),
             plan,
             connection,
             batches: Slab::new(),
@@ -85,15 +85,15 @@ impl<S: Sender> Queue<S> {
     }
 
     pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
-        self.rota.iter().map(|(_, destination)| destination)
+        self.all.iter().map(|(_, destination)| destination)
     }
 
     pub fn destination(&self, hash: u64) -> Option<&Destination> {
-        Some(&self.rota[self.rota.find(hash)?])
+        Some(&self.all[self.all.find(hash)?])
     }
 
     pub fn has_any_ready(&self) -> bool {
-        self.rota.has_any_in_line()
+        self.all.has_any_in_line()
     }
 
     pub fn next_alarm(&self) -> Option<Instant> {
@@ -102,11 +102,11 @@ impl<S: Sender> Queue<S> {
 
     /// Takes a delivery and those that follow it.
     pub fn submit(&mut self, mut deliveries: Deliveries<S>, now: Instant, reports: &mut Reports<S>) {
-        let index = self.rota.find_or_add(&deliveries[0].destination, now);
+        let index = self.all.find_or_add(&deliveries[0].destination, now);
         if !std::mem::replace(&mut self.is_tidy_due, true) {
             self.alarms.insert((now + TIDY_INTERVAL, Alarm::Tidy));
         }
-        let health = &self.rota[index].health;
+        let health = &self.all[index].health;
         if health.is_down() && health.next_call() > now {
             self.judge(index, now).review(&mut deliveries, now, reports);
         }
@@ -149,16 +149,16 @@ impl<S: Sender> Queue<S> {
     }
 
     fn add(&mut self, deliveries: Deliveries<S>, due: Option<Instant>, now: Instant) -> Option<usize> {
-        let destination = self.rota.find_or_add(&deliveries.first()?.destination, now);
+        let destination = self.all.find_or_add(&deliveries.first()?.destination, now);
         let (bytes, time) = (size_of(&deliveries), due.unwrap_or(now));
         let batch =
             Batch { deliveries, destination, bytes, time, is_asleep: time > now, goes_alone: false, envelope: None };
         let id = self.batches.insert(batch);
         if time > now {
-            self.rota[destination].asleep += 1;
+            self.all[destination].asleep += 1;
             self.alarms.insert((time, Alarm::Batch(id)));
         } else {
-            self.rota[destination].fresh.push_back(id);
+            self.all[destination].fresh.push_back(id);
             self.list(destination, now);
         }
         Some(id)
@@ -169,7 +169,7 @@ impl<S: Sender> Queue<S> {
         if std::mem::take(&mut batch.is_asleep) {
             self.alarms.remove(&(std::mem::replace(&mut batch.time, now), Alarm::Batch(id)));
             let (index, was_tried) = (batch.destination, batch.deliveries[0].attempts.is_some());
-            let destination = &mut self.rota[index];
+            let destination = &mut self.all[index];
             destination.asleep -= 1;
             if was_tried { &mut destination.again } else { &mut destination.fresh }.push_back(id);
             self.list(index, now);
@@ -183,8 +183,8 @@ impl<S: Sender> Queue<S> {
     }
 
     fn list(&mut self, index: usize, now: Instant) {
-        self.rota.list(index);
-        let destination = &mut self.rota[index];
+        self.all.list(index);
+        let destination = &mut self.all[index];
         let is_troubled = destination.health.is_down() || destination.health.throttling(now).is_some();
         if is_troubled && destination.ready() > 0 && !std::mem::replace(&mut destination.is_under_review, true) {
             self.alarms.insert((now + PROBE_INTERVAL, Alarm::Review(index)));
@@ -192,19 +192,19 @@ impl<S: Sender> Queue<S> {
     }
 
     fn judge(&mut self, index: usize, now: Instant) -> Judge<'_> {
-        Judge { plan: &self.plan, health: &mut self.rota[index].health, now }
+        Judge { plan: &self.plan, health: &mut self.all[index].health, now }
     }
 
     /// The next call that may start.
-    pub fn next_load(&mut self, now: Instant, reports: &mut Reports<S>) -> Option<Load<S>> {
+    pub fn next_call(&mut self, now: Instant, reports: &mut Reports<S>) -> Option<Outbound<S>> {
         if self.pace.next > now {
             self.alarms.extend(self.has_any_ready().then_some((self.pace.next, Alarm::Pace)));
             return None;
         }
-        let mut load: Option<Load<S>> = None;
+        let mut load: Option<Outbound<S>> = None;
         let mut room = Room { count: self.plan.batch_size(), bytes: self.plan.traits.max_bytes };
         while !room.is_empty()
-            && let Some(turn) = self.rota.next(load.as_ref().map(|load| load.line), now)
+            && let Some(turn) = self.all.next(load.as_ref().map(|load| load.line), now)
         {
             let (index, line) = match turn {
                 Turn::Now(index, line) => (index, line),
@@ -213,20 +213,20 @@ impl<S: Sender> Queue<S> {
                     continue;
                 }
             };
-            let (mut taken, most) = (0, self.rota[index].health.batch_size(now));
+            let (mut taken, most) = (0, self.all[index].health.batch_size(now));
             while taken < most
                 && let Some(deliveries) = self.take(index, load.is_none(), &mut room, now, reports)
             {
                 taken += if self.plan.traits.joins { 1 } else { deliveries.len() };
                 let start = Start { at: now, successes: self.successes };
-                let new = || Load { batches: SmallVec::new(), destinations: SmallVec::new(), line, start };
+                let new = || Outbound { batches: SmallVec::new(), destinations: SmallVec::new(), line, start };
                 load.get_or_insert_with(new).batches.push(deliveries);
-                if room.is_empty() || self.rota[index].health.is_down() {
+                if room.is_empty() || self.all[index].health.is_down() {
                     break;
                 }
             }
             if let Some(load) = load.as_mut().filter(|_| taken > 0) {
-                self.rota[index].health.start_call(taken, now);
+                self.all[index].health.start_call(taken, now);
                 load.destinations.push(index);
                 if let Some(limit) = self.plan.rate_limit {
                     self.pace.spend(taken, limit.0, now);
@@ -234,7 +234,7 @@ impl<S: Sender> Queue<S> {
             }
             self.list(index, now);
         }
-        load.inspect(|load| self.rota.start_call(load.line, load.destinations[0], now))
+        load.inspect(|load| self.all.start_call(load.line, load.destinations[0], now))
     }
 
     /// The destination's next batch that may be sent, if it fits `room`; else `room` is used up.
@@ -247,11 +247,11 @@ impl<S: Sender> Queue<S> {
         reports: &mut Reports<S>,
     ) -> Option<Deliveries<S>> {
         loop {
-            let id = self.rota[index].pop(now)?;
+            let id = self.all[index].pop(now)?;
             let batch = &self.batches[id];
             let size = Room { count: batch.deliveries.len(), bytes: batch.bytes };
             if !is_first && (batch.goes_alone || size.count > room.count || size.bytes > room.bytes) {
-                self.rota[index].fresh.push_front(id);
+                self.all[index].fresh.push_front(id);
                 *room = Room::default();
                 return None;
             }
@@ -259,7 +259,7 @@ impl<S: Sender> Queue<S> {
             let Batch { mut deliveries, goes_alone, .. } = self.batches.remove(id);
             self.drop_unsendable(&mut deliveries, index, now, reports);
             let Some(first) = deliveries.first() else { continue };
-            if let Some(error) = self.rota[index].health.embargo(|| verdict::url_of(first), now) {
+            if let Some(error) = self.all[index].health.binding(|| verdict::url_of(first), now) {
                 self.fail(deliveries, &error, None, now, reports);
                 continue;
             }
@@ -270,7 +270,7 @@ impl<S: Sender> Queue<S> {
 
     /// A key's requests may go to several destinations in one call, but not to one in trouble.
     fn drop_unsendable(&self, deliveries: &mut Deliveries<S>, index: usize, now: Instant, reports: &mut Reports<S>) {
-        let own = self.rota[index].name.hash();
+        let own = self.all[index].name.hash();
         let is_in_trouble = |hash| {
             let health = self.destination(hash).map(|other| &other.health);
             health.is_some_and(|health| health.is_down() || health.rate(now).is_some())
@@ -286,35 +286,35 @@ impl<S: Sender> Queue<S> {
     }
 
     /// Takes a call's results, one for each request.
-    pub fn finish(&mut self, load: Load<S>, results: Vec<Written>, now: Instant, reports: &mut Reports<S>) {
-        self.rota.end_call(load.line);
+    pub fn finish(&mut self, load: Outbound<S>, results: Vec<Written>, now: Instant, reports: &mut Reports<S>) {
+        self.all.end_call(load.line);
         let joins = self.plan.traits.joins;
         // Each destination, with how many messages it took.
         let mut touched: SmallVec<[(usize, usize); 1]> = load.destinations.iter().map(|&index| (index, 0)).collect();
         let mut current = 0;
         let left = verdict::sort(load.batches.into_iter(), results, joins, reports, |delivery| {
-            if self.rota[touched[current].0].name.hash() != delivery.destination.hash() {
+            if self.all[touched[current].0].name.hash() != delivery.destination.hash() {
                 current = touched.len();
-                touched.push((self.rota.find_or_add(&delivery.destination, now), 0));
+                touched.push((self.all.find_or_add(&delivery.destination, now), 0));
             }
             touched[current].1 += 1;
         });
         for (deliveries, error) in left.failed {
-            touched.push((self.rota.find_or_add(&deliveries[0].destination, now), 0));
+            touched.push((self.all.find_or_add(&deliveries[0].destination, now), 0));
             self.fail(deliveries, &error, Some(load.start), now, reports);
         }
         for deliveries in left.unsent {
             self.add_again(deliveries, None, now, reports);
         }
         if !left.refused.is_empty() {
-            self.rota[load.destinations[0]].health.note_answer(load.start.at, now);
+            self.all[load.destinations[0]].health.note_answer(load.start.at, now);
             self.halve(left.refused, now, reports);
         }
-        load.destinations.iter().for_each(|&index| self.rota[index].health.in_flight -= 1);
+        load.destinations.iter().for_each(|&index| self.all[index].health.in_flight -= 1);
         // Successes come last: a destination that took part of a call is not down.
         for &(index, taken) in touched.iter().filter(|(_, taken)| *taken > 0) {
             self.successes += 1;
-            self.rota[index].health.note_success(if joins { 1 } else { taken }, self.successes, load.start.at, now);
+            self.all[index].health.note_success(if joins { 1 } else { taken }, self.successes, load.start.at, now);
         }
         for (index, _) in touched {
             self.show(index);
@@ -330,7 +330,7 @@ impl<S: Sender> Queue<S> {
         now: Instant,
         reports: &mut Reports<S>,
     ) {
-        let index = self.rota.find_or_add(&deliveries[0].destination, now);
+        let index = self.all.find_or_add(&deliveries[0].destination, now);
         if self.judge(index, now).fail(&mut deliveries, error, call, reports) {
             return self.halve(deliveries, now, reports);
         }
@@ -359,7 +359,7 @@ impl<S: Sender> Queue<S> {
     }
 
     fn show(&mut self, index: usize) {
-        let destination = &mut self.rota[index];
+        let destination = &mut self.all[index];
         let alarm = destination.health.alarm();
         if alarm.is_some() != destination.is_shown_down {
             destination.is_shown_down = alarm.is_some();
@@ -374,12 +374,12 @@ impl<S: Sender> Queue<S> {
             self.alarms.remove(&(at, alarm));
             match alarm {
                 Alarm::Batch(id) => self.wake(id, now),
-                Alarm::Turn(index) if self.rota.contains(index) => self.list(index, now),
+                Alarm::Turn(index) if self.all.contains(index) => self.list(index, now),
                 Alarm::Review(index) => self.review(index, now, reports),
                 Alarm::Tidy => {
-                    self.down -= self.rota.tidy(now);
+                    self.down -= self.all.tidy(now);
                     self.connection.set_destinations_down(self.down);
-                    self.is_tidy_due = self.plan.has_many_destinations() && self.rota.iter().len() > 0;
+                    self.is_tidy_due = self.plan.has_many_destinations() && self.all.iter().len() > 0;
                     self.alarms.extend(self.is_tidy_due.then_some((now + TIDY_INTERVAL, Alarm::Tidy)));
                 }
                 Alarm::Turn(_) | Alarm::Pace => {}
@@ -388,7 +388,7 @@ impl<S: Sender> Queue<S> {
     }
 
     fn review(&mut self, index: usize, now: Instant, reports: &mut Reports<S>) {
-        let destination = &mut self.rota[index];
+        let destination = &mut self.all[index];
         destination.is_under_review = false;
         let ready: Vec<usize> = destination.fresh.iter().chain(&destination.again).copied().collect();
         self.amend(ready, now, |judge, batch| judge.review(&mut batch.deliveries, batch.time, reports));
@@ -432,7 +432,7 @@ impl<S: Sender> Queue<S> {
         let mut shortened = BTreeSet::new();
         for id in ids {
             let batch = &mut self.batches[id];
-            let destination = &mut self.rota[batch.destination];
+            let destination = &mut self.all[batch.destination];
             change(&mut Judge { plan: &self.plan, health: &mut destination.health, now }, batch);
             if batch.deliveries.is_empty() {
                 if batch.is_asleep {
@@ -446,7 +446,7 @@ impl<S: Sender> Queue<S> {
             }
         }
         for index in shortened {
-            let Destination { fresh, again, .. } = &mut self.rota[index];
+            let Destination { fresh, again, .. } = &mut self.all[index];
             [fresh, again].into_iter().for_each(|ids| ids.retain(|id| self.batches.contains(*id)));
         }
     }

@@ -39,7 +39,7 @@ pub enum Limit {
 
 /// The record of a request that has failed at least once.
 #[derive(Clone, Copy)]
-pub struct Attempts {
+pub struct AttemptCount {
     pub turns: u32,
     /// The turns that count against the limit.
     pub used: u32,
@@ -56,7 +56,7 @@ pub fn retry_after(error: &Error) -> Duration {
     error.retry_after().unwrap_or_default().min(LONGEST_RETRY_AFTER)
 }
 
-impl Attempts {
+impl AttemptCount {
     pub fn none(now: Instant) -> Self {
         Self { turns: 0, used: 0, successes_before: 0, due: now }
     }

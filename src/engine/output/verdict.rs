@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::delivery::{Deliveries, Delivery, Outcome, Reports, Sender, hash_of, sift};
 use super::health::{Health, PROBE_INTERVAL};
-use super::retry::{Attempts, Limit, is_throttling};
+use super::retry::{AttemptCount, Limit, is_throttling};
 use crate::plan::OutputPlan;
 
 /// How long a message that cannot wait stays in line for a throttled destination before its turn passes.
@@ -137,7 +137,7 @@ impl Judge<'_> {
         let (is_alone, mut must_halve) = (deliveries.len() == 1, false);
         sift(deliveries, reports, |delivery| {
             let (deadline, policy) = (delivery.deadline(since), delivery.sender.policy());
-            let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(now)));
+            let attempts = delivery.attempts.get_or_insert_with(|| Box::new(AttemptCount::none(now)));
             let mut goes_on = attempts.fail(&policy, error, is_blamed, now);
             attempts.successes_before = call.map_or(attempts.successes_before, |call| call.successes);
             if !is_alone && matches!(policy.limit, Limit::Attempts(_)) {
@@ -208,7 +208,7 @@ impl Judge<'_> {
             let policy = delivery.sender.policy();
             let passes_turns = is_missing || matches!(policy.limit, Limit::Turns(_));
             if passes_turns && (has_had_its_chance || delivery.attempts.is_some()) {
-                let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(ready_since)));
+                let attempts = delivery.attempts.get_or_insert_with(|| Box::new(AttemptCount::none(ready_since)));
                 while !is_over && attempts.due <= now {
                     is_over = !attempts.fail(&policy, error, true, attempts.due);
                 }
@@ -228,7 +228,7 @@ impl Judge<'_> {
             Limit::Attempts(most) => (is_missing && self.plan.lets_messages_choose()).then_some(most),
         };
         let last_turn = most.filter(|_| self.health.is_down()).and_then(|most| {
-            let attempts = delivery.attempts.get_or_insert_with(|| Box::new(Attempts::none(self.now)));
+            let attempts = delivery.attempts.get_or_insert_with(|| Box::new(AttemptCount::none(self.now)));
             attempts.last_turn(&policy.backoff, most)
         });
         delivery.withdrawn(delivery.deadline(since).into_iter().chain(last_turn).min())

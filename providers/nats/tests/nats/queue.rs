@@ -219,3 +219,25 @@ async fn a_subscriber_that_answers_is_not_taken_for_a_stream() {
 fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
     pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
 }
+
+#[tokio::test]
+#[ignore = "needs NATS"]
+async fn messages_for_a_dead_tenant_go_back_to_make_room_and_come_again() {
+    let (nats, subject) = (Nats::shared().await, unique("tenants"));
+    let seen = parking_lot::Mutex::new(BTreeSet::new());
+    let sink = Sink::scripted(move |request| {
+        let mut seen = seen.lock();
+        seen.extend(request.json()["n"].as_u64().filter(|_| request.json()["tenant"] == "up"));
+        std::future::ready(Answer::status(if request.json()["tenant"] == "up" || seen.len() == 50 { 200 } else { 503 }))
+    })
+    .await;
+    nats.make_stream(&subject).await;
+    nats.store_all(&subject, (0..250).map(|n| json!({ "n": n, "tenant": if n < 200 { "down" } else { "up" } }))).await;
+    let output =
+        block("output", "http", &format!("url = \"{}\"\nisolate {{ by = \"{{{{ JSON.tenant }}}}\" }}", sink.url("/")));
+    let _gateway =
+        Gateway::start(nats.queue("input", &subject, "max_in_flight = 32\nack_wait = \"3s\"") + &output + &copy(""))
+            .await;
+    nats.wait_until_settled(&subject).await;
+    assert_eq!(BTreeSet::from_iter(sink.accepted().iter().map(|request| request.json()["n"].as_u64())).len(), 250);
+}

@@ -142,3 +142,27 @@ impl Files {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_read_back_and_a_few_survivors_keep_little_disk() {
+        for seed in 0..10 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut files, mut kept) = (Files::new(None, 64 << 10), Vec::new());
+            for round in 0..100_u8 {
+                let records = (0..20).map(|_| vec![round; random.usize(1..300)]);
+                let mut ids: Vec<_> = records.map(|record| (files.append(&(), &record), record)).collect();
+                files.flush().unwrap();
+                kept.push(ids.swap_remove(random.usize(..ids.len())));
+                files.free(ids.into_iter().map(|(id, _)| id).collect());
+            }
+            assert!(kept.iter().all(|(id, record)| files.read(*id).unwrap() == record), "seed {seed}");
+            assert!(files.size() < 48 << 10, "seed {seed}: {} bytes", files.size());
+            files.free(kept.into_iter().map(|(id, _)| id).collect());
+            assert_eq!(files.size(), 0, "seed {seed}");
+        }
+    }
+}

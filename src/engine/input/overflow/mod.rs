@@ -16,14 +16,14 @@ use pipe_api::{Error, Headers, Input, Message, OrderKey, Receipt, Reply};
 use serde::{Deserialize, Serialize};
 
 use self::files::Files;
-use super::scheduler::{Copy, RecordId, Transfer};
+use super::scheduler::{RecordId, Stored, Transfer};
 use crate::engine::job::{Notes, Ticket, Unfinished};
 
 pub struct Overflow(Arc<Mutex<Files>>);
 
-pub struct Written {
+pub struct WriteResult {
     /// Each message with its new copy, and its bookmark if it has one; `None` after the error.
-    pub copies: Vec<(Transfer, Option<(Copy, Option<Receipt>)>)>,
+    pub copies: Vec<(Transfer, Option<(Stored, Option<Receipt>)>)>,
     pub error: Option<Error>,
     pub on_disk: usize,
 }
@@ -68,7 +68,7 @@ impl Overflow {
         }
     }
 
-    pub async fn write(&self, transfers: Vec<Transfer>) -> Written {
+    pub async fn write(&self, transfers: Vec<Transfer>) -> WriteResult {
         self.blocking(|files| {
             let (mut copies, mut error) = (Vec::with_capacity(transfers.len()), None);
             let mut flushed = 0;
@@ -85,7 +85,7 @@ impl Overflow {
                     flushed = copies.len();
                 }
             }
-            Written { copies, error, on_disk: files.size() }
+            WriteResult { copies, error, on_disk: files.size() }
         })
         .await
     }
@@ -137,7 +137,7 @@ impl Overflow {
     }
 }
 
-fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Copy, Option<Receipt>) {
+fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Stored, Option<Receipt>) {
     let (message, notes) = (ticket.scope.message(), ticket.has_notes().then(|| ticket.notes()));
     let bookmark = message.origin.bookmark();
     let body = transfer.copy.body.or_else(|| {
@@ -159,7 +159,7 @@ fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Copy, Opt
         replies: notes.replies.iter().map(encode_reply).collect(),
         unfinished: notes.unfinished.to_vec(),
     });
-    (Copy { body, notes: stored.map(|stored| files.append(&stored, &[])) }, bookmark)
+    (Stored { body, notes: stored.map(|stored| files.append(&stored, &[])) }, bookmark)
 }
 
 fn decode_message(record: Bytes, origin: Receipt) -> Option<Message> {

@@ -33,7 +33,7 @@ pub enum Delay {
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct AnswerSoFar {
     /// `None` for a plain success.
     pub answer: Option<Answer>,
     pub delay: Delay,
@@ -42,14 +42,14 @@ pub struct Outcome {
 
 pub struct Settled {
     pub receipt: Receipt,
-    pub outcome: Option<Box<Outcome>>,
+    pub outcome: Option<Box<AnswerSoFar>>,
     /// What it takes of the window until the source has heard.
     pub room: Room,
 }
 
 /// Where the copy of a message is: a record of the overflow, or with a bookmark, in its spool.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Copy {
+pub struct Stored {
     pub body: Option<RecordId>,
     pub notes: Option<RecordId>,
 }
@@ -61,7 +61,7 @@ pub struct Transfer {
     pub id: MessageId,
     pub serial: u64,
     pub receipt: Receipt,
-    pub copy: Copy,
+    pub copy: Stored,
     pub received: Instant,
     /// `None` when it is to be read back.
     pub ticket: Option<Arc<Ticket>>,
@@ -73,8 +73,8 @@ pub struct Entry {
     received: Instant,
     /// `None` while it is only on disk.
     pub ticket: Option<Arc<Ticket>>,
-    outcome: Option<Box<Outcome>>,
-    copy: Copy,
+    outcome: Option<Box<AnswerSoFar>>,
+    copy: Stored,
     /// One for each job, and one until all its jobs have been made.
     pub shares: u32,
     /// How many things need it in memory.
@@ -181,8 +181,8 @@ impl Messages {
             received: ticket.received,
             size: message.size().try_into().unwrap_or(u32::MAX),
             ticket: Some(ticket),
-            outcome: caller.map(|caller| Box::new(Outcome { caller: Some(caller), ..Outcome::default() })),
-            copy: Copy::default(),
+            outcome: caller.map(|caller| Box::new(AnswerSoFar { caller: Some(caller), ..AnswerSoFar::default() })),
+            copy: Stored::default(),
             shares: 1,
             pins: 1,
             waited_after: u32::MAX,
@@ -302,7 +302,7 @@ impl Messages {
     }
 
     /// `written` is its new copy, if that could be made.
-    pub fn end_storing(&mut self, before: &Transfer, written: Option<(Copy, Option<Receipt>)>) {
+    pub fn end_storing(&mut self, before: &Transfer, written: Option<(Stored, Option<Receipt>)>) {
         let is_unsettled = self.find(before.id, before.serial).is_some();
         let Some((copy, bookmark)) = written else {
             return is_unsettled.then(|| self.get_mut(before.id).is_stale = true).unwrap_or_default();

@@ -4,8 +4,10 @@
 //! job that does not run may be parked: dropped from memory but for its place, to be made again
 //! from its message. A message whose jobs are all parked may in turn go to disk.
 //!
-//! This file moves jobs between states, and `room` decides what is parked and what comes back.
+//! This file moves jobs between states. `arrivals` brings them in, and `room` decides what is parked
+//! and what comes back. The other files each own one structure.
 
+mod arrivals;
 mod keys;
 mod loaded;
 mod messages;
@@ -17,19 +19,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use pipe_api::{Answer, OrderKey, Progress, Receipt, Refusal, Room, Unhandled};
+use pipe_api::{Answer, Progress, Receipt, Refusal, Room, Unhandled};
 use slab::Slab;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use self::arrivals::Arrivals;
 use self::keys::{Keys, QueueKey};
 use self::loaded::Loaded;
 use self::messages::Messages;
-pub use self::messages::{Caller, Copy, Delay, RecordId, Settled, Transfer};
+pub use self::messages::{Caller, Delay, RecordId, Settled, Stored, Transfer};
 pub use self::room::Survey;
-use self::waits::{Destination, Waits};
-use crate::engine::job::{Admission, Admitted, Arrival, Exit, History, Hold, Job, Key, POLL, Part, Route, Ticket};
+use self::waits::{DestinationId, Waits};
+use crate::engine::job::{Exit, History, Hold, Job, POLL, Part, Route};
 use crate::telemetry::status::Held;
 
 type MessageId = u32;
@@ -68,7 +70,7 @@ struct Slot {
 struct Setback {
     history: History,
     /// Where it lines up once its backoff is over, and when it fails for good.
-    line: Option<(Destination, Option<Instant>)>,
+    line: Option<(DestinationId, Option<Instant>)>,
     hold: Option<Box<Hold>>,
 }
 
@@ -81,18 +83,10 @@ pub struct Started {
     pub is_alone: bool,
 }
 
-/// A job of a retired plan that is still in a call: its message's serial number, its pipe's name and its element.
-type Straggler = (u64, OrderKey, Option<u32>);
-
 pub struct Scheduler {
     route: Arc<Route>,
-    rerouted_at: Instant,
     messages: Messages,
-    /// The messages whose jobs have yet to be made, in the order read.
-    arrivals: VecDeque<MessageId>,
-    /// Those, and the ones whose jobs are being made.
-    unadmitted: usize,
-    next_serial: u64,
+    arrivals: Arrivals,
     jobs: Slab<Slot>,
     loaded: Loaded,
     keys: Keys,
@@ -105,8 +99,6 @@ pub struct Scheduler {
     to_reserve: VecDeque<JobId>,
     /// The jobs whose turn may have come.
     candidates: VecDeque<JobId>,
-    /// Each with its message, and the job that has taken its place.
-    stragglers: HashMap<Straggler, (MessageId, Option<JobId>)>,
     /// The most jobs of a key in one call. It falls while calls fail part of the way through.
     batch_limit: usize,
     was_batch_cut: bool,
@@ -114,8 +106,6 @@ pub struct Scheduler {
     is_closed: bool,
     room: room::Account,
     records: Vec<(Receipt, Progress)>,
-    /// Unfinished messages that a reload has left no pipe for.
-    unwanted: usize,
     /// Whoever keeps time for the scheduler should look at it before it meant to.
     needs_keeper: bool,
 }
@@ -123,11 +113,8 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(route: Arc<Route>, now: Instant) -> Self {
         Self {
-            rerouted_at: now,
             messages: Messages::default(),
-            arrivals: VecDeque::new(),
-            unadmitted: 0,
-            next_serial: 0,
+            arrivals: Arrivals::new(now),
             jobs: Slab::new(),
             loaded: Loaded::new(route.input.window, route.input.unhandled == Unhandled::Answer),
             keys: Keys::default(),
@@ -137,14 +124,12 @@ impl Scheduler {
             to_revive: VecDeque::new(),
             to_reserve: VecDeque::new(),
             candidates: VecDeque::new(),
-            stragglers: HashMap::default(),
             batch_limit: usize::MAX,
             was_batch_cut: false,
             is_draining: false,
             is_closed: false,
             room: room::Account::default(),
             records: Vec::new(),
-            unwanted: 0,
             needs_keeper: false,
             route,
         }
@@ -164,133 +149,6 @@ impl Scheduler {
 
     pub fn is_current(&self, route: &Arc<Route>) -> bool {
         Arc::ptr_eq(&self.route, route) && !self.is_closed
-    }
-
-    /// Takes a message that has been read. Its jobs are made from [`Self::take_arrivals`].
-    pub fn add(&mut self, ticket: Arc<Ticket>, caller: Option<Caller>) {
-        let id = self.enter(ticket, caller);
-        self.arrivals.push_back(id);
-        if self.is_closed {
-            self.close(self.rerouted_at);
-        }
-    }
-
-    /// Takes a caller's message, with the jobs that `route` has made of it, if it has. `false` when
-    /// they are of no use, and the message was only added.
-    pub fn add_caller(
-        &mut self,
-        ticket: Arc<Ticket>,
-        caller: Caller,
-        route: &Arc<Route>,
-        jobs: Option<SmallVec<[Arc<Job>; 1]>>,
-    ) -> bool {
-        let Some(jobs) = jobs.filter(|_| self.unadmitted == 0 && self.is_current(route)) else {
-            self.add(ticket, Some(caller));
-            return false;
-        };
-        let id = self.enter(ticket, Some(caller));
-        self.admit(jobs.into_iter().map(|job| Admitted::Job(id, job)).chain([Admitted::End(id)]));
-        true
-    }
-
-    fn enter(&mut self, ticket: Arc<Ticket>, caller: Option<Caller>) -> MessageId {
-        self.unadmitted += 1;
-        self.next_serial = self.next_serial.max(ticket.serial + 1);
-        self.messages.add(ticket, caller)
-    }
-
-    pub fn arrival_count(&self) -> usize {
-        self.arrivals.len()
-    }
-
-    /// The next messages to make jobs for, as far as they are in memory.
-    pub fn take_arrivals(&mut self, most: usize) -> Option<Admission> {
-        let mut arrivals = VecDeque::with_capacity(most.min(self.arrivals.len()));
-        while arrivals.len() < most
-            && let Some(&message) = self.arrivals.front()
-            && let Some(ticket) = self.messages.get(message).ticket.clone()
-        {
-            self.arrivals.pop_front();
-            self.pin_for_admission(message);
-            let is_replayed = self.messages.get(message).was_admitted;
-            if is_replayed {
-                ticket.notes().unfinished.clear();
-            }
-            arrivals.push_back(Arrival { message, ticket, is_replayed });
-        }
-        self.needs_keeper |= self.arrivals.front().is_some_and(|next| self.messages.get(*next).has_copy);
-        (!arrivals.is_empty()).then(|| Admission::new(self.route.clone(), arrivals, self.room.stalled_keys.clone()))
-    }
-
-    fn pin_for_admission(&mut self, message: MessageId) {
-        if !std::mem::replace(&mut self.messages.get_mut(message).is_pinned_for_admission, true) {
-            self.messages.pin(message);
-        }
-    }
-
-    /// Takes jobs of the current route, in the order of their arrivals.
-    pub fn admit(&mut self, batch: impl IntoIterator<Item = Admitted>) {
-        for admitted in batch {
-            match admitted {
-                Admitted::Job(message, job) => self.admit_job(message, job),
-                Admitted::End(message) => self.end_admission(message),
-            }
-        }
-    }
-
-    fn admit_job(&mut self, message: MessageId, job: Arc<Job>) {
-        let (part, serial) = (job.part, job.ticket.serial);
-        let slot = Slot { message, part, state: State::Queued, blockers: 0, loaded: None, setback: None };
-        let id = insert(&mut self.jobs, slot);
-        let key = if let Key::Known(key) = job.key { Some(QueueKey::new(part.pipe, key)) } else { None };
-        if self.keys.push(id, key) {
-            self.live_keys[part.pipe as usize] += usize::from(key.is_some());
-            self.candidates.push_back(id);
-        }
-        if let Some(place) = job.join_shared_order() {
-            self.keys.share(id, place);
-        }
-        let mut is_barred_for_good = false;
-        if let Some(source) = job.source_key().map(|source| QueueKey::of_source(part.pipe, source)) {
-            self.slot_mut(id).blockers += u8::from(self.keys.meet_barrier(id, source, job.key == Key::Unknown));
-            is_barred_for_good = self.keys.is_broken(source, serial);
-        }
-        if !self.stragglers.is_empty()
-            && let Some((_, successor)) = self.stragglers.get_mut(&straggler(&job))
-        {
-            *successor = Some(id);
-            self.slot_mut(id).blockers += 1;
-        }
-        let entry = self.messages.get_mut(message);
-        entry.shares += 1;
-        entry.has_ordered_job |= job.key != Key::Unordered;
-        is_barred_for_good |= entry.must_go_back && job.key != Key::Unordered;
-        if self.records_progress() {
-            job.ticket.notes().begin(part);
-            self.messages.note(message, 0);
-        }
-        self.room.admitted += 1;
-        self.room.is_splitting = part.element().is_some();
-        // Behind a parked job it could only be parked too.
-        let is_behind_parked = self.keys.ahead_of(id).is_some_and(|ahead| self.slot(ahead).loaded.is_none());
-        if !(is_behind_parked && self.waiting_bytes() < self.route.input.max_waiting_bytes) {
-            self.load(id, job, false);
-        }
-        if is_barred_for_good {
-            self.call_off(id, Delay::None);
-        }
-    }
-
-    fn end_admission(&mut self, message: MessageId) {
-        self.unadmitted -= 1;
-        let entry = self.messages.get_mut(message);
-        self.unwanted += usize::from(entry.was_admitted && entry.shares == 1 && !entry.is_refused());
-        (entry.is_admitted, entry.was_admitted) = (true, true);
-        let was_pinned = std::mem::take(&mut entry.is_pinned_for_admission);
-        if entry.shares > 1 && self.records_progress() {
-            self.messages.note_progress(message);
-        }
-        self.give_up_share(message, was_pinned);
     }
 
     fn records_progress(&self) -> bool {
@@ -545,7 +403,7 @@ impl Scheduler {
     fn go_back(&mut self, id: JobId) {
         let limit = match self.route.input.unhandled {
             Unhandled::Hold | Unhandled::HandBack if self.is_draining => Some(u64::MAX),
-            Unhandled::HandBack => Some(self.next_serial),
+            Unhandled::HandBack => Some(self.arrivals.next_serial),
             _ => None,
         };
         let (key, entry) = (self.keys.key_of(id), self.messages.get_mut(self.jobs[id as usize].message));
@@ -584,7 +442,10 @@ impl Scheduler {
             self.needs_keeper |= self.wants_revival();
         }
         if blockers > 0 {
-            self.stragglers.values_mut().for_each(|(_, successor)| _ = successor.take_if(|other| *other == id));
+            self.arrivals
+                .stragglers
+                .values_mut()
+                .for_each(|(_, successor)| _ = successor.take_if(|other| *other == id));
         }
         self.give_up_share(message, loaded.is_some());
         barrier
@@ -593,14 +454,6 @@ impl Scheduler {
     fn unblock(&mut self, id: JobId) {
         self.slot_mut(id).blockers -= 1;
         self.candidates.push_back(id);
-    }
-
-    fn end_straggler(&mut self, job: &Job) {
-        if let Some((message, successor)) = self.stragglers.remove(&straggler(job)) {
-            self.keep_notes(message, job, false);
-            successor.into_iter().for_each(|id| self.unblock(id));
-            self.give_up_share(message, true);
-        }
     }
 
     /// Calls off the jobs that do not run and that `is_lost`, oldest first.
@@ -627,22 +480,15 @@ impl Scheduler {
             self.purge(Delay::None, |scheduler, slot| scheduler.messages.get(slot.message).receipt.is_revoked());
         }
         if self.keys.has_broken() && !self.is_draining {
-            self.keys.mend(self.messages.iter().map(|(_, entry)| entry.serial).min().unwrap_or(self.next_serial));
+            self.keys
+                .mend(self.messages.iter().map(|(_, entry)| entry.serial).min().unwrap_or(self.arrivals.next_serial));
         }
     }
 
     /// From now on nothing is parked: what would wait goes back to its source instead.
     pub fn drain(&mut self) {
         self.is_draining = true;
-        // The keys of a message on disk are not known, so no later message may go on either.
-        let first_on_disk = self.arrivals.iter().position(|message| self.messages.get(*message).ticket.is_none());
-        for message in self.arrivals.split_off(first_on_disk.unwrap_or(self.arrivals.len())) {
-            self.unadmitted -= 1;
-            let entry = self.messages.get_mut(message);
-            entry.answer(Answer::Refused(Refusal::BUSY), Delay::None);
-            let was_pinned = std::mem::take(&mut entry.is_pinned_for_admission);
-            self.give_up_share(message, was_pinned);
-        }
+        self.refuse_arrivals_on_disk();
         self.purge(Delay::None, |_, slot| slot.loaded.is_none());
     }
 
@@ -651,60 +497,13 @@ impl Scheduler {
         self.route.retire();
         self.is_closed = true;
         self.clear_jobs(now);
-        self.stragglers.clear();
+        self.arrivals.stragglers.clear();
         let left: Vec<MessageId> = self.messages.iter().map(|(id, _)| id).collect();
         for &message in &left {
             self.messages.get_mut(message).answer(Answer::Refused(Refusal::BUSY), Delay::None);
             self.settle(message);
         }
         left.len()
-    }
-
-    /// Sends every message through the new pipes, in the order read. Only the calls under way go on.
-    pub fn reroute(&mut self, route: Arc<Route>, now: Instant) {
-        self.route.retire();
-        let records = self.take_records();
-        self.records = records;
-        let mut messages: Vec<(u64, MessageId)> = self.messages.iter().map(|(id, entry)| (entry.serial, id)).collect();
-        messages.sort_unstable();
-        messages.iter().for_each(|&(_, id)| self.messages.get_mut(id).shares = 1);
-        self.clear_jobs(now);
-        (self.live_keys, self.route) = (vec![0; route.pipes.len()], route);
-        self.stragglers.values().for_each(|(message, _)| self.messages.get_mut(*message).shares += 1);
-        for (_, message) in messages {
-            let entry = self.messages.get_mut(message);
-            entry.is_admitted = false;
-            if !entry.must_go_back {
-                entry.forget_refusal();
-            }
-            if !entry.has_copy {
-                self.pin_for_admission(message);
-            } else if std::mem::take(&mut entry.is_pinned_for_admission) {
-                self.messages.unpin(message);
-            }
-            self.arrivals.push_back(message);
-        }
-        self.unadmitted = self.arrivals.len();
-        self.needs_keeper = true;
-    }
-
-    fn clear_jobs(&mut self, now: Instant) {
-        self.stragglers.values_mut().for_each(|(_, successor)| *successor = None);
-        for id in self.loaded.iter().map(|resident| resident.id).collect::<Vec<_>>() {
-            match &self.jobs[id as usize] {
-                &Slot { state: State::Running, loaded: Some(index), message, .. } => {
-                    self.stragglers.insert(straggler(&self.loaded.remove(index)), (message, None));
-                }
-                _ => self.park(id),
-            }
-        }
-        for id in std::mem::take(&mut self.held) {
-            self.route.pipes[self.slot(id).part.pipe as usize].metrics.held.lower(1);
-        }
-        (self.jobs, self.keys, self.waits) = Default::default();
-        (self.arrivals, self.to_revive, self.to_reserve, self.candidates) = Default::default();
-        self.room.stalled_keys = Arc::default();
-        (self.unadmitted, self.rerouted_at) = (0, now);
     }
 
     pub fn take_settled(&mut self) -> std::vec::Drain<'_, Settled> {
@@ -730,14 +529,6 @@ impl Scheduler {
     /// The same, but only of messages that are about to be settled.
     pub fn take_last_records(&mut self) -> Vec<(Receipt, Progress)> {
         std::mem::take(&mut self.records)
-    }
-
-    /// How many unfinished messages the last reload has ended, once that is known.
-    pub fn take_unwanted(&mut self) -> usize {
-        let is_replaying = self.unadmitted > 0
-            && self.unwanted > 0
-            && self.messages.iter().any(|(_, entry)| entry.was_admitted && !entry.is_admitted);
-        if is_replaying { 0 } else { std::mem::take(&mut self.unwanted) }
     }
 
     pub fn take_needs_keeper(&mut self) -> bool {
@@ -770,8 +561,4 @@ fn insert<T>(slab: &mut Slab<T>, value: T) -> u32 {
         slab.reserve_exact(slab.len() * 7);
     }
     slab.insert(value) as u32
-}
-
-fn straggler(job: &Job) -> Straggler {
-    (job.ticket.serial, OrderKey::of(job.pipe_name()), job.part.element())
 }

@@ -8,10 +8,10 @@ use pipe_api::{Lane, OrderKey, Receipt, Room};
 use tokio::time::Instant;
 
 use super::keys::QueueKey;
-use super::waits::Destination;
-use super::{Copy, Delay, JobId, MessageId, RecordId, Scheduler, State, Transfer};
+use super::waits::DestinationId;
+use super::{Delay, JobId, MessageId, RecordId, Scheduler, State, Stored, Transfer};
 use crate::engine::job::{Job, Key, LONG_SLEEP, Part, Route, StalledKeys, Ticket};
-use crate::engine::output::Appetite;
+use crate::engine::output::Demand;
 use crate::plan::Order;
 
 /// About the memory that a parked job and its message keep. It counts against `max_waiting_bytes`.
@@ -126,7 +126,7 @@ impl Scheduler {
 
     /// Whether a caller may make its message's jobs itself.
     pub fn can_admit_at_once(&self) -> bool {
-        self.unadmitted == 0 && self.has_room_for_jobs()
+        self.arrivals.unadmitted == 0 && self.has_room_for_jobs()
     }
 
     pub fn parked(&self) -> usize {
@@ -156,11 +156,11 @@ impl Scheduler {
             let stalled = self.room.stalled_keys.iter().copied().filter(|&(pipe, key)| self.is_last_parked(pipe, key));
             self.room.stalled_keys = Arc::new(stalled.take(self.route.input.window.count).collect());
         }
-        if is_calm && self.parked() == 0 && self.stragglers.is_empty() && self.next_timer().is_none() {
+        if is_calm && self.parked() == 0 && self.arrivals.stragglers.is_empty() && self.next_timer().is_none() {
             self.room.quota = None;
             return survey;
         }
-        let are_stragglers_stuck = now - self.rerouted_at > LONG_STRAGGLING;
+        let are_stragglers_stuck = now - self.arrivals.rerouted_at > LONG_STRAGGLING;
         for resident in self.loaded.iter() {
             let (id, slot) = (resident.id, self.slot(resident.id));
             let is_behind_parked = || self.keys.ahead_of(id).is_some_and(|ahead| self.slot(ahead).loaded.is_none());
@@ -170,7 +170,7 @@ impl Scheduler {
                     survey.rows.push((id, false))
                 }
                 State::Queued if is_behind_parked() => survey.rows.push((id, false)),
-                State::Queued if slot.blockers > 0 && (are_stragglers_stuck || self.stragglers.is_empty()) => {
+                State::Queued if slot.blockers > 0 && (are_stragglers_stuck || self.arrivals.stragglers.is_empty()) => {
                     survey.rows.push((id, false));
                 }
                 _ => {}
@@ -256,7 +256,7 @@ impl Scheduler {
         ids.into_iter().filter_map(|id| self.messages.begin_storing(id)).collect()
     }
 
-    pub fn end_storing(&mut self, written: impl Iterator<Item = (Transfer, Option<(Copy, Option<Receipt>)>)>) {
+    pub fn end_storing(&mut self, written: impl Iterator<Item = (Transfer, Option<(Stored, Option<Receipt>)>)>) {
         written.for_each(|(transfer, copy)| self.messages.end_storing(&transfer, copy));
     }
 
@@ -303,13 +303,13 @@ impl Scheduler {
             && self.loaded.room_for_revived().count >= self.route.input.window.count.div_ceil(4)
     }
 
-    /// Makes ready the jobs that their destinations have an appetite for.
-    pub fn release_waiting(&mut self, appetite: impl Fn(Destination) -> Appetite, now: Instant) {
+    /// Makes ready the jobs that their destinations have a demand for.
+    pub fn release_waiting(&mut self, demand: impl Fn(DestinationId) -> Demand, now: Instant) {
         let room = self.loaded.room_for_revived().count;
         self.room.is_revival_blocked = room == 0 && self.waits.has_lines();
         self.room.has_more_to_revive = self.room.is_revival_blocked;
         if self.waits.has_lines() && room > self.to_revive.len() {
-            self.waits.release(room - self.to_revive.len(), appetite, now).into_iter().for_each(|id| self.requeue(id));
+            self.waits.release(room - self.to_revive.len(), demand, now).into_iter().for_each(|id| self.requeue(id));
         }
     }
 
@@ -350,7 +350,8 @@ impl Scheduler {
             }
             self.to_revive.pop_front();
         }
-        let on_disk = self.arrivals.iter().take(MOST_REVIVED).filter(|id| self.messages.get(**id).ticket.is_none());
+        let on_disk =
+            self.arrivals.queue.iter().take(MOST_REVIVED).filter(|id| self.messages.get(**id).ticket.is_none());
         let is_replay_blocked = on_disk.into_iter().any(|id| fetch(self, &mut revival.messages, *id).is_none());
         self.room.is_revival_blocked |=
             is_replay_blocked || (!self.to_revive.is_empty() && revival.jobs.len() < MOST_REVIVED);
@@ -367,7 +368,7 @@ impl Scheduler {
         }
         // Messages that are read back for a reload stay until their jobs are made.
         let in_memory =
-            self.arrivals.iter().take(MOST_REVIVED).take_while(|id| self.messages.get(**id).ticket.is_some());
+            self.arrivals.queue.iter().take(MOST_REVIVED).take_while(|id| self.messages.get(**id).ticket.is_some());
         in_memory.copied().collect::<Vec<_>>().into_iter().for_each(|message| self.pin_for_admission(message));
         if !self.is_current(&revival.route) {
             return;

@@ -7,17 +7,17 @@ use std::ops::Bound::{Excluded, Unbounded};
 use tokio::time::Instant;
 
 use super::JobId;
-use crate::engine::output::Appetite;
+use crate::engine::output::Demand;
 
 /// An index into the plan's outputs, and the hash of one of that output's destinations.
-pub type Destination = (usize, u64);
+pub type DestinationId = (usize, u64);
 
 #[derive(Default)]
 pub struct Waits {
     timers: BinaryHeap<Reverse<(Instant, JobId)>>,
     /// Each job with the time at which it fails for good.
-    lines: BTreeMap<Destination, VecDeque<(JobId, Option<Instant>)>>,
-    last_line: Destination,
+    lines: BTreeMap<DestinationId, VecDeque<(JobId, Option<Instant>)>>,
+    last_line: DestinationId,
     /// Each job with the time of its next try.
     held: BTreeMap<u64, VecDeque<(JobId, Instant)>>,
     last_held: u64,
@@ -40,7 +40,7 @@ impl Waits {
     }
 
     /// One that `has_failed` is both the oldest and the last choice for a probe.
-    pub fn line_up(&mut self, id: JobId, destination: Destination, deadline: Option<Instant>, has_failed: bool) {
+    pub fn line_up(&mut self, id: JobId, destination: DestinationId, deadline: Option<Instant>, has_failed: bool) {
         let line = self.lines.entry(destination).or_default();
         if has_failed { line.push_front((id, deadline)) } else { line.push_back((id, deadline)) }
     }
@@ -49,21 +49,19 @@ impl Waits {
         !self.lines.is_empty()
     }
 
-    /// Up to `most` jobs, shared among the destinations: those that each has an appetite for, or whose time is up.
-    pub fn release(&mut self, most: usize, appetite: impl Fn(Destination) -> Appetite, now: Instant) -> Vec<JobId> {
+    /// Up to `most` jobs, shared among the destinations: those that each has a demand for, or whose time is up.
+    pub fn release(&mut self, most: usize, demand: impl Fn(DestinationId) -> Demand, now: Instant) -> Vec<JobId> {
         let is_due = |(_, deadline): &(JobId, Option<Instant>)| deadline.is_some_and(|deadline| deadline <= now);
         let mut hungry =
-            Vec::from_iter(rotation(&self.lines, self.last_line).into_iter().map(|one| (one, appetite(one))));
-        hungry.retain(|(destination, appetite)| {
-            appetite.count > 0 || self.lines[destination].front().is_some_and(is_due)
-        });
+            Vec::from_iter(rotation(&self.lines, self.last_line).into_iter().map(|one| (one, demand(one))));
+        hungry.retain(|(destination, demand)| demand.count > 0 || self.lines[destination].front().is_some_and(is_due));
         let (share, mut released) = (most.div_ceil(hungry.len().max(1)), Vec::new());
-        for (destination, appetite) in hungry.into_iter().take(most) {
+        for (destination, demand) in hungry.into_iter().take(most) {
             let Some(line) = self.lines.get_mut(&destination) else { continue };
             let overdue = line.iter().take(share).take_while(|job| is_due(job)).count();
             released.extend(line.drain(..overdue).map(|(id, _)| id));
-            let count = appetite.count.min(share - overdue).min(line.len());
-            let taken = if appetite.prefers_newest { line.len() - count..line.len() } else { 0..count };
+            let count = demand.count.min(share - overdue).min(line.len());
+            let taken = if demand.prefers_newest { line.len() - count..line.len() } else { 0..count };
             released.extend(line.drain(taken).map(|(id, _)| id));
             self.last_line = destination;
         }

@@ -80,7 +80,7 @@ pub enum Turn {
     Later(usize, Instant),
 }
 
-pub struct Rota {
+pub struct Destinations {
     destinations: Slab<Destination>,
     by_name: HashMap<u64, usize>,
     lines: [VecDeque<usize>; 2],
@@ -96,7 +96,7 @@ pub struct Rota {
     has_many: bool,
 }
 
-impl Rota {
+impl Destinations {
     pub fn new(plan: &OutputPlan) -> Self {
         Self {
             destinations: Slab::new(),
@@ -235,7 +235,7 @@ impl Rota {
     }
 }
 
-impl Index<usize> for Rota {
+impl Index<usize> for Destinations {
     type Output = Destination;
 
     fn index(&self, index: usize) -> &Destination {
@@ -243,7 +243,7 @@ impl Index<usize> for Rota {
     }
 }
 
-impl IndexMut<usize> for Rota {
+impl IndexMut<usize> for Destinations {
     fn index_mut(&mut self, index: usize) -> &mut Destination {
         &mut self.destinations[index]
     }
