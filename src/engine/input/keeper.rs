@@ -29,6 +29,7 @@ pub const SLOW_TICK: Duration = Duration::from_millis(500);
 const TRICKLE_DIVISOR: usize = 64;
 /// How long the disk is left alone after a failed write.
 const DISK_REST: Duration = Duration::from_secs(1);
+const TRIM_EVERY: usize = 1 << 15;
 
 pub struct Keeper<'a> {
     dispatcher: &'a Arc<Dispatcher>,
@@ -40,6 +41,8 @@ pub struct Keeper<'a> {
     draining: &'a CancellationToken,
     overflow: Overflow,
     disk_error: Option<(Instant, Error)>,
+    /// The fewest parked jobs since free memory was last given back to the system.
+    parked_at_trim: usize,
     paused: Vec<Lane>,
     /// Its turn to retry a held message.
     held_turn: Option<Instant>,
@@ -80,6 +83,7 @@ impl<'a> Keeper<'a> {
             connection,
             draining,
             disk_error: None,
+            parked_at_trim: 0,
             paused: Vec::new(),
             held_turn: None,
             next_trickle: now,
@@ -240,6 +244,18 @@ impl<'a> Keeper<'a> {
             let mut scheduler = self.dispatcher.scheduler();
             scheduler.end_storing(written.copies.into_iter());
             scheduler.set_on_disk(written.on_disk);
+            let parked = scheduler.parked();
+            drop(scheduler);
+            self.trim(parked);
+        }
+    }
+
+    /// The tables of a growing backlog leave their old copies behind, which the allocator would keep for a while.
+    fn trim(&mut self, parked: usize) {
+        self.parked_at_trim = self.parked_at_trim.min(parked);
+        if parked - self.parked_at_trim >= TRIM_EVERY {
+            self.parked_at_trim = parked;
+            mimalloc::collect(true);
         }
     }
 

@@ -16,19 +16,21 @@ use pipe_api::{Error, Headers, Input, Message, OrderKey, Receipt, Reply};
 use serde::{Deserialize, Serialize};
 
 use self::files::Files;
-use super::scheduler::{RecordId, Stored, Transfer};
+use super::scheduler::{NewCopy, RecordId, Stored, Transfer};
 use crate::engine::job::{Notes, Ticket, Unfinished};
 
 pub struct Overflow(Arc<Mutex<Files>>);
 
 pub struct WriteResult {
-    /// Each message with its new copy, and its bookmark if it has one; `None` after the error.
-    pub copies: Vec<(Transfer, Option<(Stored, Option<Receipt>)>)>,
+    /// Each message with its new copy; `None` after the error.
+    pub copies: Vec<(Transfer, Option<NewCopy>)>,
     pub error: Option<Error>,
     pub on_disk: usize,
 }
 
 type StoredHeaders = Vec<(String, Option<Bytes>)>;
+/// Status, headers and body.
+type StoredReply = (Option<u16>, StoredHeaders, Bytes);
 
 /// A message but for its body, which follows it.
 #[derive(Serialize, Deserialize)]
@@ -44,7 +46,7 @@ struct StoredMessage {
 #[derive(Serialize, Deserialize)]
 struct StoredNotes {
     done: Vec<((u64, u32), u64)>,
-    replies: Vec<((u64, u32), Option<u16>, StoredHeaders, Bytes)>,
+    replies: Vec<((u64, u32), StoredReply)>,
     unfinished: Vec<Unfinished>,
 }
 
@@ -137,7 +139,7 @@ impl Overflow {
     }
 }
 
-fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Stored, Option<Receipt>) {
+fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> NewCopy {
     let (message, notes) = (ticket.scope.message(), ticket.has_notes().then(|| ticket.notes()));
     let bookmark = message.origin.bookmark();
     let body = transfer.copy.body.or_else(|| {
@@ -152,7 +154,7 @@ fn append(files: &mut Files, transfer: &Transfer, ticket: &Ticket) -> (Stored, O
         bookmark.is_none().then(|| files.append(&stored(), &message.body))
     });
     let encode_reply = |(key, reply): (&(u64, u32), &Arc<Reply>)| {
-        (*key, reply.status, encode_headers(&reply.headers), reply.body.clone())
+        (*key, (reply.status, encode_headers(&reply.headers), reply.body.clone()))
     };
     let stored = notes.map(|notes| StoredNotes {
         done: notes.done.iter().map(|(key, elements)| (*key, *elements)).collect(),
@@ -182,7 +184,7 @@ fn decode_message(record: Bytes, origin: Receipt) -> Option<Message> {
 
 fn decode_notes(record: &[u8]) -> Option<Notes> {
     let StoredNotes { done, replies, unfinished } = postcard::from_bytes(record).ok()?;
-    let reply = |(key, status, headers, body): (_, _, StoredHeaders, _)| {
+    let reply = |(key, (status, headers, body)): (_, StoredReply)| {
         (key, Arc::new(Reply { status, headers: decode_headers(&headers), body }))
     };
     Some(Notes {

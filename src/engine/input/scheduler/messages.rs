@@ -54,6 +54,9 @@ pub struct Stored {
     pub notes: Option<RecordId>,
 }
 
+/// A copy that has just been made, with the message's bookmark if it has one.
+pub type NewCopy = (Stored, Option<Receipt>);
+
 pub type RecordId = std::num::NonZeroU32;
 
 /// A message that is to be written out or read back, with all that takes.
@@ -302,10 +305,13 @@ impl Messages {
     }
 
     /// `written` is its new copy, if that could be made.
-    pub fn end_storing(&mut self, before: &Transfer, written: Option<(Stored, Option<Receipt>)>) {
+    pub fn end_storing(&mut self, before: &Transfer, written: Option<NewCopy>) {
         let is_unsettled = self.find(before.id, before.serial).is_some();
         let Some((copy, bookmark)) = written else {
-            return is_unsettled.then(|| self.get_mut(before.id).is_stale = true).unwrap_or_default();
+            if is_unsettled {
+                self.get_mut(before.id).is_stale = true;
+            }
+            return;
         };
         if !is_unsettled {
             return self.freed.extend(copy.body.filter(|_| before.copy.body.is_none()).into_iter().chain(copy.notes));

@@ -28,7 +28,7 @@ use self::arrivals::Arrivals;
 use self::keys::{Keys, QueueKey};
 use self::loaded::Loaded;
 use self::messages::Messages;
-pub use self::messages::{Caller, Delay, RecordId, Settled, Stored, Transfer};
+pub use self::messages::{Caller, Delay, NewCopy, RecordId, Settled, Stored, Transfer};
 pub use self::room::Survey;
 use self::waits::{DestinationId, Waits};
 use crate::engine::job::{Exit, History, Hold, Job, POLL, Part, Route};
@@ -557,8 +557,8 @@ impl Scheduler {
 /// Growing copies a slab, and needs the memory twice over. So a large one grows seldom, into pages that
 /// cost nothing until they are used.
 fn insert<T>(slab: &mut Slab<T>, value: T) -> u32 {
-    if slab.len() == slab.capacity() && (1 << 14..1 << 20).contains(&slab.len()) {
-        slab.reserve_exact(slab.len() * 7);
+    if slab.len() == slab.capacity() && (1 << 15..1 << 20).contains(&slab.len()) {
+        slab.reserve_exact((1 << 20) - slab.len());
     }
     slab.insert(value) as u32
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::keys::QueueKey;
 use super::waits::DestinationId;
-use super::{Delay, JobId, MessageId, RecordId, Scheduler, State, Stored, Transfer};
+use super::{Delay, JobId, MessageId, NewCopy, RecordId, Scheduler, State, Transfer};
 use crate::engine::job::{Job, Key, LONG_SLEEP, Part, Route, StalledKeys, Ticket};
 use crate::engine::output::Demand;
 use crate::plan::Order;
@@ -256,7 +256,7 @@ impl Scheduler {
         ids.into_iter().filter_map(|id| self.messages.begin_storing(id)).collect()
     }
 
-    pub fn end_storing(&mut self, written: impl Iterator<Item = (Transfer, Option<(Stored, Option<Receipt>)>)>) {
+    pub fn end_storing(&mut self, written: impl Iterator<Item = (Transfer, Option<NewCopy>)>) {
         written.for_each(|(transfer, copy)| self.messages.end_storing(&transfer, copy));
     }
 
