@@ -30,6 +30,8 @@ pub struct Arrival {
     pub ticket: Arc<Ticket>,
     /// An earlier plan has seen it, and counted it.
     pub is_replayed: bool,
+    /// It was read after the last reload.
+    pub is_new: bool,
 }
 
 /// Order keys, each with its pipe, whose next job will only be parked. Nothing is rendered ahead for those.
@@ -71,9 +73,9 @@ impl Admission {
                 self.pipe = 0;
             } else if room.is_empty() || skipped == MOST_SKIPPED {
                 break;
-            } else if let (message, Some(job)) = (arrival.message, self.next_job()) {
-                room = room.after(job.footprint().bytes);
-                batch.push(Admitted::Job(message, job));
+            } else if let (message, Some(mut job)) = (arrival.message, self.next_job()) {
+                room = room.after(job.pass.get_mut().sends.bytes);
+                batch.push(Admitted::Job(message, Arc::new(job)));
             } else {
                 skipped += 1;
             }
@@ -81,9 +83,9 @@ impl Admission {
         batch
     }
 
-    fn next_job(&mut self) -> Option<Arc<Job>> {
+    fn next_job(&mut self) -> Option<Job> {
         let (route, pipe) = (&self.route, self.pipe);
-        let Arrival { ticket, is_replayed, .. } = self.arrivals.front()?;
+        let arrival @ Arrival { ticket, .. } = self.arrivals.front()?;
         if let Some(elements) = &mut self.elements {
             let Some((body, element)) = elements.next() else {
                 (self.elements, self.pipe) = (None, pipe + 1);
@@ -91,14 +93,11 @@ impl Admission {
             };
             if self.progress.as_ref().is_some_and(|stored| !is_unfinished(stored, route, pipe, Some(element))) {
                 // What this run records must say so too.
-                ticket.note(element, std::iter::once((route.pipes[pipe as usize].plan.fingerprint, None)));
+                ticket.notes().set_done(route.pipes[pipe as usize].plan.fingerprint, element);
                 return None;
             }
-            return Job::new(route, ticket, Part { pipe, element }, element_scope(ticket, body)).admit(
-                None,
-                *is_replayed,
-                Some(&self.stalled),
-            );
+            let job = Job::new(route, ticket, Part { pipe, element }, element_scope(ticket, body));
+            return Job { is_first: arrival.is_new, ..job }.admit(None, arrival.is_replayed, Some(&self.stalled));
         }
         if pipe == 0 {
             self.progress = ticket.scope.message().origin.progress().filter(|stored| stored.pipes == route.fingerprint);
@@ -108,7 +107,7 @@ impl Admission {
         if self.progress.as_ref().is_some_and(|stored| !is_unfinished(stored, route, pipe, None)) {
             // The stored record is void once any pipe changes, but this note only when its own does.
             if plan.split.is_some() || !matches!(holds(&plan.guard, &ticket.scope), Ok(false)) {
-                ticket.note(Part::WHOLE, std::iter::once((plan.fingerprint, None)));
+                ticket.notes().set_done(plan.fingerprint, Part::WHOLE);
             }
             return None;
         }
@@ -122,7 +121,7 @@ impl Admission {
             }
             unsplit => unsplit.and_then(Result::err),
         };
-        Job::whole(route, ticket, pipe).admit(failure, *is_replayed, Some(&self.stalled))
+        Job::whole(route, ticket, pipe).admit(failure, arrival.is_replayed, Some(&self.stalled))
     }
 }
 
@@ -160,7 +159,16 @@ fn find_element(route: &Route, ticket: &Ticket, part: Part, element: usize) -> O
 impl Job {
     fn new(route: &Arc<Route>, ticket: &Arc<Ticket>, part: Part, scope: Scope) -> Self {
         let (route, ticket) = (route.clone(), ticket.clone());
-        Self { route, ticket, part, key: Key::Unordered, slot: 0.into(), scope, pass: Default::default() }
+        Self {
+            route,
+            ticket,
+            part,
+            key: Key::Unordered,
+            slot: 0.into(),
+            scope,
+            is_first: false,
+            pass: Default::default(),
+        }
     }
 
     fn whole(route: &Arc<Route>, ticket: &Arc<Ticket>, pipe: u32) -> Self {
@@ -169,7 +177,8 @@ impl Job {
 
     /// The jobs of a new message on a route that has no `split`.
     pub fn all_of<'a>(route: &'a Arc<Route>, ticket: &'a Arc<Ticket>) -> impl Iterator<Item = Arc<Self>> + 'a {
-        (0..route.pipes.len() as u32).filter_map(|pipe| Self::whole(route, ticket, pipe).admit(None, false, None))
+        (0..route.pipes.len() as u32)
+            .filter_map(|pipe| Self::whole(route, ticket, pipe).admit(None, false, None).map(Arc::new))
     }
 
     /// Makes again a job that was dropped while it waited.
@@ -189,8 +198,8 @@ impl Job {
     }
 
     /// `None` when the pipe has nothing to do for it.
-    fn admit(mut self, failure: Option<Stop>, is_replayed: bool, stalled: Option<&StalledKeys>) -> Option<Arc<Self>> {
-        if self.ticket.recall(self.pipe().plan.fingerprint, self.part.element).is_some() {
+    fn admit(mut self, failure: Option<Stop>, is_replayed: bool, stalled: Option<&StalledKeys>) -> Option<Self> {
+        if self.recall(self.pipe().plan.fingerprint).is_some() {
             return None;
         }
         self.tap("received", || Event { after: excerpt(self.scope.body()), ..Event::default() });
@@ -198,7 +207,7 @@ impl Job {
             let is_stalled =
                 |key| stalled.is_some_and(|stalled| !stalled.is_empty() && stalled.contains(&(self.part.pipe, key)));
             self.work_ahead(!matches!(self.key, Key::Known(key) if is_stalled(key)));
-            return Some(Arc::new(self));
+            return Some(self);
         };
         if !is_replayed {
             self.conclude(skipped, false, Instant::now());

@@ -78,6 +78,8 @@ pub struct Job {
     pub slot: AtomicU32,
     /// The message that the pipe received, after `split`.
     scope: Scope,
+    /// No job has been made for its part before, so the ticket has nothing to tell it.
+    is_first: bool,
     pass: Mutex<Pass>,
 }
 
@@ -217,9 +219,23 @@ impl Job {
     /// Returns how many bytes of replies that adds; `None` when there is nothing to note.
     pub fn leave_notes(&self, is_finished: bool) -> Option<usize> {
         let pass = self.pass.lock();
-        let whole = is_finished.then_some((self.pipe().plan.fingerprint, None));
-        let mut marks = pass.sends.successes().chain(whole).peekable();
-        marks.peek().is_some().then(|| self.ticket.note(self.part.element, marks))
+        if !is_finished && pass.sends.successes().next().is_none() {
+            return None;
+        }
+        let (mut notes, element, mut bytes) = (self.ticket.notes(), self.part.element, 0);
+        for (mark, reply) in pass.sends.successes() {
+            notes.set_done(mark, element);
+            bytes += reply.map_or(0, |reply| notes.keep_reply(mark, element, reply));
+        }
+        if is_finished {
+            notes.set_done(self.pipe().plan.fingerprint, element);
+        }
+        Some(bytes)
+    }
+
+    /// `Some` if an earlier job for its part has done this, with its reply if it had one.
+    fn recall(&self, mark: u64) -> Option<Option<Arc<pipe_api::Reply>>> {
+        if self.is_first { None } else { self.ticket.recall(mark, self.part.element) }
     }
 
     fn position(&self) -> String {

@@ -62,8 +62,7 @@ impl Notes {
     }
 
     fn not_done(&self, mark: u64, elements: u32) -> impl Iterator<Item = u32> {
-        let groups =
-            (0..elements.div_ceil(64)).map(move |group| (group, self.done.get(&(mark, group)).copied().unwrap_or(0)));
+        let groups = (0..elements.div_ceil(64)).map(move |group| (group, self.done_in(mark, group)));
         let open = groups.filter(|(_, done)| *done != u64::MAX);
         open.flat_map(|(group, done)| {
             (0..64).filter(move |bit| done & (1 << bit) == 0).map(move |bit| group * 64 + bit)

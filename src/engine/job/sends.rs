@@ -255,9 +255,9 @@ impl Sends {
         })
     }
 
-    pub fn successes(&self) -> impl Iterator<Item = (u64, Option<Arc<Reply>>)> {
+    pub fn successes(&self) -> impl Iterator<Item = (u64, Option<&Arc<Reply>>)> {
         self.entries.iter().filter_map(|entry| match &entry.state {
-            State::Done(reply) => Some((entry.send.as_ref().filter(|send| send.is_remembered)?.mark, reply.clone())),
+            State::Done(reply) => Some((entry.send.as_ref().filter(|send| send.is_remembered)?.mark, reply.as_ref())),
             _ => None,
         })
     }
@@ -321,7 +321,7 @@ impl Sending {
     /// Its earlier success, unless that kept no reply and a step now reads one.
     fn recall(&self, job: &Job) -> Option<Option<Arc<Reply>>> {
         let needs_reply = self.request.wants_reply && self.target(job).output.traits.replies;
-        job.ticket.recall(self.mark, job.part.element).filter(|reply| reply.is_some() || !needs_reply)
+        job.recall(self.mark).filter(|reply| reply.is_some() || !needs_reply)
     }
 
     fn policy(&self, job: &Job, is_held: bool) -> Policy {

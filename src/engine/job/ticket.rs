@@ -34,8 +34,8 @@ pub type Signposts = Option<(u64, Vec<Elements>)>;
 /// What has been done for a message. It holds through reloads, and goes to disk with the message.
 #[derive(Default)]
 pub struct Notes {
-    /// For the mark of a send or of a whole pipe, and a group of 64 elements: those that are done.
-    pub done: HashMap<(u64, u32), u64>,
+    /// For a send or a whole pipe, and a group of 64 elements: those that are done.
+    pub done: HashMap<u64, u64>,
     pub replies: HashMap<(u64, u32), Arc<Reply>>,
     /// The pipes that have yet to finish, rising. Kept only for the source to record.
     pub unfinished: SmallVec<[Unfinished; 1]>,
@@ -44,6 +44,20 @@ pub struct Notes {
 impl Notes {
     pub fn is_empty(&self) -> bool {
         self.done.is_empty() && self.unfinished.is_empty()
+    }
+
+    /// One bit for each of the group's elements.
+    pub(super) fn done_in(&self, mark: u64, group: u32) -> u64 {
+        self.done.get(&place(mark, group)).copied().unwrap_or(0)
+    }
+
+    pub(super) fn set_done(&mut self, mark: u64, element: u32) {
+        *self.done.entry(place(mark, element / 64)).or_default() |= 1 << (element % 64);
+    }
+
+    /// Returns how many bytes are new.
+    pub(super) fn keep_reply(&mut self, mark: u64, element: u32, reply: &Arc<Reply>) -> usize {
+        self.replies.insert((mark, element), reply.clone()).map_or(reply.body.len() + reply.headers.size(), |_| 0)
     }
 }
 
@@ -81,23 +95,15 @@ impl Ticket {
         *self.rare().waiting_since.get_or_init(|| at.max(self.received))
     }
 
-    /// Returns how many bytes of replies are new.
-    pub(super) fn note(&self, element: u32, marks: impl Iterator<Item = (u64, Option<Arc<Reply>>)>) -> usize {
-        let (mut notes, mut bytes) = (self.notes(), 0);
-        for (mark, reply) in marks {
-            *notes.done.entry((mark, element / 64)).or_default() |= 1 << (element % 64);
-            if let Some(reply) = reply {
-                let size = reply.body.len() + reply.headers.size();
-                bytes += notes.replies.insert((mark, element), reply).map_or(size, |_| 0);
-            }
-        }
-        bytes
-    }
-
     /// `Some` if it is done, with its reply if it had one.
     pub(super) fn recall(&self, mark: u64, element: u32) -> Option<Option<Arc<Reply>>> {
         let notes = self.rare.get()?.notes.lock();
-        let is_done = notes.done.get(&(mark, element / 64))? & (1 << (element % 64)) != 0;
+        let is_done = notes.done_in(mark, element / 64) & (1 << (element % 64)) != 0;
         is_done.then(|| notes.replies.get(&(mark, element)).cloned())
     }
+}
+
+/// A mark is a hash, and so is this.
+fn place(mark: u64, group: u32) -> u64 {
+    mark.wrapping_add(u64::from(group).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }

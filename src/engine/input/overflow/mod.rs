@@ -45,7 +45,7 @@ struct StoredMessage {
 
 #[derive(Serialize, Deserialize)]
 struct StoredNotes {
-    done: Vec<((u64, u32), u64)>,
+    done: Vec<(u64, u64)>,
     replies: Vec<((u64, u32), StoredReply)>,
     unfinished: Vec<Unfinished>,
 }

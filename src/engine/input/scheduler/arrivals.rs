@@ -22,6 +22,8 @@ pub struct Arrivals {
     pub unadmitted: usize,
     pub next_serial: u64,
     pub rerouted_at: Instant,
+    /// The first serial number since then.
+    first_new: u64,
     /// Each with its message, and the job that has taken its place.
     pub stragglers: HashMap<Straggler, (MessageId, Option<JobId>)>,
     /// Unfinished messages that a reload has left no pipe for.
@@ -35,6 +37,7 @@ impl Arrivals {
             unadmitted: 0,
             next_serial: 0,
             rerouted_at: now,
+            first_new: 0,
             stragglers: HashMap::default(),
             unwanted: 0,
         }
@@ -92,7 +95,8 @@ impl Scheduler {
             if is_replayed {
                 ticket.notes().unfinished.clear();
             }
-            arrivals.push_back(Arrival { message, ticket, is_replayed });
+            let is_new = ticket.serial >= self.arrivals.first_new;
+            arrivals.push_back(Arrival { message, ticket, is_replayed, is_new });
         }
         self.needs_keeper |= self.arrivals.queue.front().is_some_and(|next| self.messages.get(*next).has_copy);
         (!arrivals.is_empty()).then(|| Admission::new(self.route.clone(), arrivals, self.room.stalled_keys.clone()))
@@ -214,6 +218,7 @@ impl Scheduler {
         (self.arrivals.queue, self.to_revive, self.to_reserve, self.candidates) = Default::default();
         self.room.stalled_keys = Arc::default();
         (self.arrivals.unadmitted, self.arrivals.rerouted_at) = (0, now);
+        self.arrivals.first_new = self.arrivals.next_serial;
     }
 
     pub(super) fn end_straggler(&mut self, job: &Job) {
