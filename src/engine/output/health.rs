@@ -204,7 +204,7 @@ impl Health {
         }
     }
 
-    /// Streak that began before a reload replaced the output is as old as the messages that waited.
+    /// Trouble that began before a reload replaced the output is as old as the messages that waited.
     pub fn backdate(&mut self, since: Instant) {
         if let Some(trouble) = self.trouble.as_mut().filter(|_| self.last_success == 0) {
             trouble.since = trouble.since.min(since);
@@ -232,7 +232,7 @@ impl Health {
             }
             throttle => &mut throttle.insert((Throttle::new(taken, pause, now), error.clone())).0,
         };
-        // The binding keeps messages back, and tells each caller why.
+        // `Retry-After` keeps messages back, and tells each caller why.
         self.pace.next = throttle.resumes_at().min(now + THROTTLING_PAUSE);
     }
 

@@ -27,7 +27,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("topic.metadata.refresh.interval.ms", "10000"),
     // The prefetch lies outside the window, so it is kept small and refilled promptly.
     ("fetch.max.bytes", "1048576"),
-    ("queued.max.messages.kbytes", "16384"),
+    ("queued.max.messages.kbytes", "6144"),
     ("queued.min.messages", "32768"),
     ("fetch.queue.backoff.ms", "10"),
 ];
