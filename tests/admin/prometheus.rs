@@ -18,6 +18,11 @@ const BACKLOG: usize = 1100;
 const CONFIG: &str = r#"
 input "timer" "clock" { every = "100ms" }
 input "file" "lines" { path = "lines.txt" }
+input "file" "cramped" {
+  path              = "lines.txt"
+  max_in_flight     = 64
+  max_waiting_bytes = "10KB"
+}
 input "http" "webhook" {
   port          = env("PORT")
   max_in_flight = 32
@@ -34,6 +39,10 @@ output "nats_queue" "queue" {
 }
 output "http" "down" { url = env("DOWN") }
 output "http" "slow" { url = env("SLOW") }
+output "http" "tenants" {
+  url = env("DOWN")
+  isolate { by = "{{ Meta.line % 2 }}" }
+}
 output "discard" "nowhere" {}
 
 pipe "fill" {
@@ -47,6 +56,11 @@ pipe "lagging" {
 pipe "spooling" {
   input = "webhook"
   action { output = "down" }
+}
+pipe "waiting" {
+  input    = "cramped"
+  order_by = false
+  action { output = "tenants" }
 }
 pipe "holding" {
   input = "lines"
